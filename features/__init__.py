@@ -1,0 +1,1 @@
+"""What an event is, and how it becomes a row of features."""

@@ -1,0 +1,76 @@
+"""Event time. Inside the program it is always seconds; users see it in their own column's form."""
+
+import math
+import re
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+from typing import Literal
+
+from features.errors import BadInput
+from features.values import MISSING, number_of
+
+HOUR = 3600
+DAY = 86400
+
+TimeFormat = Literal["seconds", "epoch", "epoch_ms", "datetime"]
+
+_UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_EPOCH = date(1970, 1, 1)
+
+
+def duration(text: str) -> float:
+    """Seconds in "7d", "12h", "10m" and the like."""
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])|0", text.strip().lower()):
+        return float(match[1]) * _UNITS[match[2]] if match[1] else 0.0
+    raise BadInput(f'"{text}" is not a duration. Write a number and a unit, such as 7d, 12h, 10m or 30s.')
+
+
+def span_words(seconds: float) -> str:
+    """A length of time in its largest fitting unit: "9 days", "1 hour"."""
+    units = (("day", DAY), ("hour", HOUR), ("minute", 60))
+    unit, size = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    count = round(seconds / size)
+    return f"{count:,} {unit}{'' if count == 1 else 's'}"
+
+
+@dataclass(frozen=True)
+class Clock:
+    format: TimeFormat
+
+    def read(self, value: object) -> float:
+        """Seconds, or NaN if missing. A date-time with no zone is UTC. Raises ValueError."""
+        if self.format != "datetime":
+            return number_of(value) / (1000 if self.format == "epoch_ms" else 1)
+        if value is None or value != value or str(value).strip() in MISSING:
+            return math.nan
+        try:
+            moment = datetime.fromisoformat(value.strip())  # type: ignore[attr-defined]
+        except (AttributeError, ValueError):
+            raise ValueError("expected a date and time such as 2018-04-01 13:30:00") from None
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+    def write(self, seconds: float) -> int | float | str:
+        """The value that `read` turns into these seconds."""
+        if self.format == "datetime":
+            return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+        number = round(seconds * 1000, 3) if self.format == "epoch_ms" else float(seconds)
+        return int(number) if number.is_integer() else number
+
+    def day(self, text: str) -> int:
+        """The day number that a DAY option names. Day d holds the seconds from d * DAY up to the next."""
+        dated = self.format != "seconds"
+        try:
+            return (date.fromisoformat(text) - _EPOCH).days if dated else int(text)
+        except ValueError:
+            expected = "a date such as 2018-06-15" if dated else "a day number such as 90"
+            raise BadInput(f'"{text}" is not a day. With this time column, write {expected}.') from None
+
+    def day_text(self, day: int) -> str:
+        """A day as the user would type it."""
+        return str(day) if self.format == "seconds" else str(date.fromordinal(_EPOCH.toordinal() + day))
+
+    def words(self, seconds: float) -> str:
+        """A moment for people: "day 91 14:05:09" or "2018-06-15 14:05:09"."""
+        day, rest = divmod(int(seconds), DAY)
+        prefix = "day " if self.format == "seconds" else ""
+        return f"{prefix}{self.day_text(day)} {rest // HOUR:02}:{rest // 60 % 60:02}:{rest % 60:02}"

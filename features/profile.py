@@ -1,0 +1,195 @@
+"""The profile: which column means what. No other code names a column."""
+
+import hashlib
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from features.clock import Clock, TimeFormat, duration
+from features.errors import BadInput
+from features.values import conceal
+
+SINCE = "day-"
+"""A key part "day-X" is the transaction's day less column X: fixed, where X counts days since something."""
+
+CLIENT = "client"
+
+
+class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A new column cut out of a text column by the first group of a regular expression."""
+
+    column: str
+    pattern: str
+    numeric: bool = False
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns that a batch of rows holds. Identity columns come first, in the profile's order."""
+
+    numbers: tuple[str, ...]
+    texts: tuple[str, ...]
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        """Each column's place among those of its own kind."""
+        return {name: at for kind in (self.numbers, self.texts) for at, name in enumerate(kind)}
+
+
+class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
+    """See docs/own-data.md for each setting. A column that is not named is a numeric input."""
+
+    id: str
+    time: str
+    time_format: TimeFormat = "seconds"
+    time_range: tuple[float | str, float | str] | None = None
+    amount: str
+    label: str
+    partition_key: str
+    client: tuple[str, ...]
+    links: tuple[tuple[str, ...], ...] = ()
+    horizon: str = "180d"
+    tracked: tuple[str, ...] = ()
+    identity: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    coded: tuple[str, ...] = ()
+    numeric: tuple[str, ...] = ()
+    """Key columns that hold quantities. Any other column of a key is read as text."""
+    ignored: tuple[str, ...] = ()
+    secret: tuple[str, ...] = ()
+    show: tuple[str, ...] = ()
+    splits: dict[str, Split] = {}
+    blocks: str | None = None
+    """A regular expression for the redundant columns that may be reduced in blocks."""
+
+    def __post_init__(self) -> None:
+        history = {column_of(part) for part in self.client} | set(self.tracked)
+        used = {*self.key_columns, *self.tracked, *self.categorical, *self.coded, *self.show, *self.identity}
+        numeric = self._numbers
+        faults = {
+            "id, time, amount and label must be four different columns": len(self.roles) < 4,
+            "client must include partition_key, so that one worker sees all of a client's transactions": (
+                self.partition_key not in self.client
+            ),
+            "client and tracked cannot use identity columns, which may come late": history & {*self.identity},
+            "the id, time and label cannot be keys, inputs or shown": used & (self.roles - {self.amount}),
+            "a secret column must be text, and not the id": (numeric | {self.id}) & {*self.secret},
+            "a column cannot be both categorical and a number": numeric & {*self.categorical},
+            "a link needs at least one column": () in self.links,
+            "time_range must hold the earliest and then the latest time": not self.times[0] < self.times[1],
+            "horizon must be longer than 0": not self.horizon_seconds,
+        }
+        for fault, found in faults.items():
+            if found:
+                raise ValueError(f"{fault} ({', '.join(sorted(found))})" if isinstance(found, set) else fault)
+        for name, split in self.splits.items():
+            if split.column not in self.categorical or split.column in self.secret:
+                raise ValueError(f"split {name} needs a categorical column that is not secret")
+            if not re.compile(split.pattern).groups:
+                raise ValueError(f"split {name} needs a pattern with a group in parentheses")
+
+    @cached_property
+    def clock(self) -> Clock:
+        return Clock(self.time_format)
+
+    @cached_property
+    def times(self) -> tuple[float, float]:
+        """The earliest and latest second that can be right: by default from 0 to the year 2100."""
+        earliest, latest = map(self.clock.read, self.time_range) if self.time_range else (0.0, 4102444800.0)
+        return earliest, latest
+
+    @cached_property
+    def horizon_seconds(self) -> float:
+        return duration(self.horizon)
+
+    @cached_property
+    def roles(self) -> frozenset[str]:
+        return frozenset({self.id, self.time, self.amount, self.label})
+
+    @cached_property
+    def keys(self) -> dict[str, tuple[str, ...]]:
+        """Every key's name and parts: the client, then the partition key, then the links."""
+        links = [(self.partition_key,), *self.links]
+        return {CLIENT: self.client} | {"+".join(parts): parts for parts in links if parts != self.client}
+
+    @cached_property
+    def history_keys(self) -> tuple[str, ...]:
+        """The leading keys that have a history: the client and, if it is wider, the partition key."""
+        return (CLIENT,) if self.client == (self.partition_key,) else (CLIENT, self.partition_key)
+
+    @cached_property
+    def key_parts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(part for parts in self.keys.values() for part in parts))
+
+    @cached_property
+    def key_columns(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(map(column_of, self.key_parts)))
+
+    @cached_property
+    def _numbers(self) -> set[str]:
+        day_counts = [column_of(part) for part in self.key_parts if part.startswith(SINCE)]
+        return {self.time, self.amount, *self.coded, *self.numeric, *self.tracked, *day_counts}
+
+    @cached_property
+    def _texts(self) -> frozenset[str]:
+        named = {*self.categorical, *self.key_columns, *self.secret, *({*self.show} & {*self.ignored})}
+        return frozenset(named - self._numbers)
+
+    def is_text(self, column: str) -> bool:
+        return column in self._texts
+
+    def is_input(self, column: str) -> bool:
+        """Whether the model may learn from the column's own value. A text that is only a key is no input."""
+        if column in self.ignored or column in (self.id, self.time, self.label):
+            return False
+        return column in self.categorical or not self.is_text(column)
+
+    def schema(self, inputs: Iterable[str] = ()) -> Schema:
+        """The inputs among these columns, and those that keys, history, identities and alerts need."""
+        identity = [name for name in self.identity if self.is_input(name) or self.is_text(name)]
+        needed = [*identity, self.amount, *self.key_columns, *self.tracked, *self.show]
+        return self._schema([*needed, *filter(self.is_input, inputs)])
+
+    @cached_property
+    def identity_schema(self) -> Schema:
+        """The leading columns of every schema: those that an identity message fills."""
+        every = self.schema()
+        return self._schema(name for name in every.numbers + every.texts if name in self.identity)
+
+    def _schema(self, columns: Iterable[str]) -> Schema:
+        names = dict.fromkeys(columns)
+        return Schema(tuple(n for n in names if not self.is_text(n)), tuple(filter(self.is_text, names)))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two profiles exactly when they can share stored history and records."""
+        parts = [(part, self.is_text(column_of(part))) for part in self.key_parts]
+        secret = (sorted(self.secret), conceal("")) if self.secret else None
+        meaning = (self.id, self.time, self.time_format, self.amount, self.horizon_seconds, self.tracked)
+        identity = (self.identity_schema.numbers, self.identity_schema.texts)
+        return hashlib.sha256(msgspec.json.encode([meaning, self.keys, parts, identity, secret])).hexdigest()[
+            :16
+        ]
+
+
+def column_of(part: str) -> str:
+    """The column that a key part reads."""
+    return part.removeprefix(SINCE)
+
+
+def load_profile(path: Path | None = None) -> Profile:
+    """The profile in a TOML file, or the built-in one for IEEE-CIS."""
+    path = path or Path(__file__).with_name("ieee_cis.toml")
+    try:
+        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Profile)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, re.error, msgspec.ValidationError, BadInput) as error:
+        raise BadInput(f"{path} is not a valid profile: {error}") from None

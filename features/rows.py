@@ -1,0 +1,87 @@
+"""A batch of transactions or identities, column by column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from features.profile import Schema
+from features.values import conceal, text_of, token_of
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Rows:
+    schema: Schema
+    ids: list[str]
+    time: Doubles
+    """Seconds. NaN for identities, as is the amount."""
+    amount: Doubles
+    numbers: Floats
+    """Rows by `schema.numbers`, in C order, with NaN where missing. Parsed as 64 bits, then narrowed."""
+    tokens: Integers
+    """Rows by `schema.texts`, in C order, with 0 where missing."""
+    words: dict[int, str]
+    """The text of every token in the batch, and perhaps of others."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, which: Integers | Sequence[int]) -> "Rows":
+        """A copy of the rows at these positions."""
+        at = np.asarray(which, np.int64)
+        ids = [self.ids[row] for row in at.tolist()]
+        return Rows(
+            self.schema, ids, self.time[at], self.amount[at], self.numbers[at], self.tokens[at], self.words
+        )
+
+    def number(self, column: str) -> Floats:
+        return self.numbers[:, self.schema.position[column]]
+
+    def token(self, column: str) -> Integers:
+        return self.tokens[:, self.schema.position[column]]
+
+    def join(self, at: Integers | Sequence[int], identities: "Rows") -> None:
+        """Lay each identity over its row, in place. A value that the identity lacks stays as it is."""
+        numbers, tokens = identities.numbers, identities.tokens
+        old_numbers, old_tokens = self.numbers[:, : numbers.shape[1]], self.tokens[:, : tokens.shape[1]]
+        old_numbers[at] = np.where(np.isnan(numbers), old_numbers[at], numbers)
+        old_tokens[at] = np.where(tokens == 0, old_tokens[at], tokens)
+        self.words.update(identities.words)
+
+
+def concatenate(batches: Sequence[Rows]) -> Rows:
+    return Rows(
+        batches[0].schema,
+        [id_ for rows in batches for id_ in rows.ids],
+        np.concatenate([rows.time for rows in batches]),
+        np.concatenate([rows.amount for rows in batches]),
+        np.concatenate([rows.numbers for rows in batches]),
+        np.concatenate([rows.tokens for rows in batches]),
+        {token: text for rows in batches for token, text in rows.words.items()},
+    )
+
+
+class Tokens(dict[object, int]):
+    """Looks up any spelling of a text value as its token, and gathers the `words` of one batch."""
+
+    def __init__(self, words: dict[int, str], secret: bool = False) -> None:
+        super().__init__({None: 0})
+        self.words = words
+        self.secret = secret
+
+    def __missing__(self, value: object) -> int:
+        token = 0
+        if (text := text_of(value)) is not None:
+            text = conceal(text) if self.secret else text
+            token = token_of(text)
+            self.words[token] = text
+        # As keys, True is 1 and False is 0, yet their texts differ.
+        if value not in (0, 1):
+            self[value] = token
+        return token

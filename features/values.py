@@ -1,0 +1,81 @@
+"""What one value means, however a file or a producer spelled it."""
+
+import hashlib
+import math
+import os
+import re
+from functools import lru_cache
+
+from features.errors import BadInput
+
+MISSING = frozenset({"", "NA", "NaN", "nan", "null", "NULL"})
+TRUE = frozenset({"T", "TRUE", "True", "true"})
+FALSE = frozenset({"F", "FALSE", "False", "false"})
+LARGEST = 1e15
+"""No number may pass this size: its square must still fit the 32-bit floats of history."""
+
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_PLAIN_ID = re.compile(r"0|[1-9][0-9]{0,14}")
+
+
+def text_of(value: object) -> str | None:
+    """The one spelling of a category, key part or id: 315, 315.0 and "315" are all "315".
+
+    Returns None for a missing value, and raises ValueError for a list, an object or infinity.
+    """
+    if isinstance(value, str):
+        text = value.strip()
+        if text in MISSING:
+            return None
+        if text in TRUE or text in FALSE:
+            return text[0].upper()
+        return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+    if isinstance(value, bool):
+        return "T" if value else "F"
+    if isinstance(value, int):
+        return str(value)
+    if value is None or value != value:
+        return None
+    if isinstance(value, float) and math.isfinite(value):
+        return str(int(value)) if value.is_integer() else repr(value)
+    raise ValueError("expected text or a finite number")
+
+
+def number_of(value: object) -> float:
+    """The value as a number, or NaN if it is missing. Raises ValueError that says what was expected."""
+    if isinstance(value, str):
+        value = value.strip()
+        value = None if value in MISSING else 1 if value in TRUE else 0 if value in FALSE else value
+    try:
+        number = math.nan if value is None else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise ValueError("expected a number") from None
+    except OverflowError:
+        number = math.inf
+    if abs(number) > LARGEST:
+        raise ValueError(f"expected a finite number within ±{LARGEST:g}")
+    return number
+
+
+@lru_cache(maxsize=1 << 16)
+def token_of(text: str) -> int:
+    """A text's stand-in inside arrays: a 64-bit hash that is never 0, which marks a missing value."""
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True) | 1
+
+
+def conceal(text: str) -> str:
+    """The keyed hash that stands for a secret value everywhere past the reader."""
+    key = os.environ.get("FRAUDLINE_SECRET_KEY", "")
+    if len(key) < 16:
+        raise BadInput(
+            "The profile has secret columns, so FRAUDLINE_SECRET_KEY must hold a key of at least 16 "
+            "characters, the same for every command. Make one with: openssl rand -hex 32"
+        )
+    digest = hashlib.blake2b(text.encode(), key=hashlib.blake2b(key.encode()).digest(), digest_size=10)
+    return "#" + digest.hexdigest()
+
+
+def public_id(text: str) -> int | str:
+    """An id as it goes into JSON: a number if every JSON reader would keep it exactly, else text."""
+    return int(text) if _PLAIN_ID.fullmatch(text) else text

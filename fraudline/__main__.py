@@ -1,0 +1,3 @@
+from fraudline.cli import main
+
+main()

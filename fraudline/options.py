@@ -1,0 +1,31 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+File = Annotated[
+    Path,
+    Argument(metavar="FILE", help="Transactions: CSV, TSV, Parquet, JSON Lines, or Kaggle's zip or folder."),
+]
+Identity = Annotated[Path | None, Option(metavar="FILE", help="Identities, joined by id.")]
+BundlePath = Annotated[Path, Option("--bundle", metavar="BUNDLE", help="The folder that `train` wrote.")]
+ProfilePath = Annotated[
+    Path | None, Option("--profile", metavar="TOML", help="Which column means what.  [default: IEEE-CIS]")
+]
+LabelDelay = Annotated[
+    str | None,
+    Option(
+        metavar="DELAY", help="How long a fraud takes to be reported, or 'none'.  [default: the bundle's]"
+    ),
+]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="Real reports, with the fields of the labels topic.")
+]
+
+Kafka = Annotated[str | None, Option(metavar="SERVERS", help="Bootstrap servers.  [env: FRAUDLINE_KAFKA]")]
+Redis = Annotated[str | None, Option(metavar="URL", help="Redis address.  [env: FRAUDLINE_REDIS]")]
+Namespace = Annotated[
+    str | None, Option(metavar="NAME", help="Prefix of topics and keys.  [env: FRAUDLINE_NAMESPACE]")
+]

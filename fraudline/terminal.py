@@ -1,0 +1,29 @@
+"""Progress and notices, on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str) -> None:
+    console.print(text)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, float], None]]:
+    """Yields `report(stage, share done)`. Shows a bar on a terminal, and elsewhere a line for each stage."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    live = console.is_terminal
+    with Progress(*columns, TimeElapsedColumn(), console=console, transient=True, disable=not live) as bar:
+        task = bar.add_task("")
+
+        def report(stage: str, share: float) -> None:
+            if not live and stage != bar.tasks[0].description:
+                say(f"{stage}…")
+            bar.update(task, description=stage, completed=100 * share)
+
+        yield report

@@ -1,0 +1,1 @@
+"""The bundle, prediction, reasons and the alert policy."""

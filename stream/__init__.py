@@ -1,0 +1,1 @@
+"""The reads and writes around scoring: Kafka, Faust and Redis."""

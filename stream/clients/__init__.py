@@ -1,0 +1,1 @@
+"""What any process needs to reach a namespace, without the worker."""

@@ -1,0 +1,22 @@
+"""The topics' messages, for programs that read alerts or report labels."""
+
+import msgspec
+
+from features.labels import Report
+from features.profile import Profile
+from features.values import public_id
+from scoring.decisions import Alert, Client, ClientHistory, Link, Listed, Reason, Score
+
+__all__ = ["Alert", "Client", "ClientHistory", "Link", "Listed", "Reason", "Score"]
+
+decode_alert = msgspec.json.Decoder(Alert).decode
+decode_score = msgspec.json.Decoder(Score).decode
+
+
+def encode_label(profile: Profile, id_: str, report: Report) -> bytes:
+    label: dict[str, object] = {profile.id: public_id(id_), profile.label: int(report.fraud)}
+    if report.source is not None:
+        label["source"] = report.source
+    if report.reported_at is not None:
+        label["reported_at"] = profile.clock.write(report.reported_at)
+    return msgspec.json.encode(label)

@@ -1,0 +1,59 @@
+"""Where a namespace lives. Each setting is a FRAUDLINE_* variable, and the main ones are flags too."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from features.errors import BadInput
+
+Topic = Literal["transactions", "identities", "labels", "scores", "alerts", "dead-letters"]
+INPUTS: tuple[Topic, ...] = ("transactions", "identities", "labels")
+TOPICS: tuple[Topic, ...] = (*INPUTS, "scores", "alerts", "dead-letters")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FRAUDLINE_", env_ignore_empty=True, frozen=True)
+
+    kafka: str = "localhost:9092"
+    kafka_config: Path | None = None
+    """A file of librdkafka properties, for SASL, TLS and tuning."""
+    redis: str = Field("redis://localhost:6379", repr=False)
+    namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "fraud"
+    group: str | None = None
+    partitions: Annotated[int, Field(ge=1)] = 12
+
+    transactions_topic: str | None = None
+    identities_topic: str | None = None
+    labels_topic: str | None = None
+    scores_topic: str | None = None
+    alerts_topic: str | None = None
+    dead_letters_topic: str | None = None
+
+    batch_size: Annotated[int, Field(ge=1, le=10_000)] = 2000
+    late_window: str = "10m"
+    late_count: Annotated[int, Field(ge=0)] = 200_000
+    http_host: str = "127.0.0.1"
+    http_port: Annotated[int, Field(ge=0, le=65535)] = 0
+    """For health and metrics. With 0 the worker takes a free port, and logs it."""
+
+    def topic(self, topic: Topic) -> str:
+        return getattr(self, f"{topic.replace('-', '_')}_topic") or f"{self.namespace}.{topic}"
+
+    @property
+    def group_id(self) -> str:
+        return self.group or self.namespace
+
+    def key(self, name: str) -> str:
+        """A Redis key of this namespace."""
+        return f"{self.namespace}:{name}"
+
+
+def load_settings(**flags: object) -> Settings:
+    """The environment's settings, under the flags that were given."""
+    try:
+        return Settings(**{name: value for name, value in flags.items() if value is not None})  # type: ignore[arg-type]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise BadInput(f"Setting FRAUDLINE_{str(fault['loc'][0]).upper()}: {fault['msg']}.") from None

@@ -1,0 +1,1 @@
+"""From labelled files to a bundle, and the reports on both."""
