@@ -1,0 +1,54 @@
+"""Runs the `fraudline` command as a user does: in a process of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+
+def _command(args):
+    return [sys.executable, "-m", "fraudline", *map(str, args)]
+
+
+def _environment(env):
+    return {**os.environ, **{name: str(value) for name, value in env.items()}}
+
+
+def run(*args, check=True, env=None, timeout=300, **options):
+    """Returns the finished process, with text in `stdout` and `stderr`. Options go to `subprocess.run`."""
+    options.setdefault("input", "")
+    done = subprocess.run(
+        _command(args),
+        env=_environment(env or {}),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        **options,
+    )
+    assert not check or done.returncode == 0, f"{args} exited with {done.returncode}:\n{done.stderr}"
+    return done
+
+
+class Spawned(subprocess.Popen):
+    """A command in the background. `out` and `err` are the paths of the files that it writes to."""
+
+    def __init__(self, args, env, folder, **options):
+        self.out, self.err = folder / "stdout", folder / "stderr"
+        with self.out.open("wb") as out, self.err.open("wb") as err:
+            super().__init__(
+                _command(args),
+                env=_environment({"PYTHONUNBUFFERED": 1, **env}),
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                **options,
+            )
+
+    def end(self):
+        """Kills the command and its children."""
+        # On macOS, a group that holds only zombies refuses the signal.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self.wait()

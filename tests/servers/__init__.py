@@ -1,0 +1,1 @@
+"""The Kafka and Redis of the tests, the benchmarks and `make services`."""
