@@ -1,0 +1,205 @@
+"""A stretch of a table's rows, and what its cells mean as numbers, texts, ids, times and labels."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from features.errors import BadInput
+from features.profile import Profile
+from features.rows import Doubles, Floats, Integers
+from features.values import LARGEST, number_of, text_of
+
+LONGEST_ID = 200
+
+Column = Any
+"""An Arrow array, or a list where the values may differ in type."""
+Mark = Literal[".", ",", None]
+"""A table's decimal mark, or None where nothing in it tells."""
+T = TypeVar("T")
+
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_POINT = re.compile(r"[-+]?(\d*\.\d+|[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+(\.\d+)?)([eE][-+]?\d+)?")
+_COMMA = re.compile(r"[-+]?(\d*,\d+|[1-9]\d{0,2}([.' \xa0\u202f]\d{3})+(,\d+)?)([eE][-+]?\d+)?")
+_GROUPING = re.compile(r"[.,' \xa0\u202f]")
+_PLAIN_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
+
+
+def mark_of(text: str) -> Mark:
+    """The decimal mark that this cell shows beyond doubt."""
+    if _EITHER.fullmatch(text):
+        return None
+    if "." in text and _POINT.fullmatch(text):
+        return "."
+    return "," if "," in text and _COMMA.fullmatch(text) else None
+
+
+def plain_number(value: object, mark: Mark) -> object:
+    """A number as people write it, "1.234,5", as a program does. Raises ValueError if it can be two."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip().replace("\u2212", "-")
+    if either := _EITHER.fullmatch(text):
+        if either[1] != mark:
+            whole, part = text.replace(either[1], ""), text.replace(",", ".")
+            raise ValueError(f"which can be {whole} or {part}. Save numbers without thousands separators")
+        return text.replace(",", ".")
+    for decimal, pattern in ((".", _POINT), (",", _COMMA)):
+        if pattern.fullmatch(text):
+            whole, found, part = text.partition(decimal)
+            return _GROUPING.sub("", whole) + ("." if found else "") + part
+    return text
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Every method that finds a wrong value raises BadInput with the file, line, column and cause."""
+
+    columns: Mapping[str, Column]
+    count: int
+    where: Callable[[int], str]
+    """A row's place for people: "sales.csv line 812"."""
+    mark: Mark = "."
+    secret: Sequence[str] = ()
+
+    def fault(self, row: int, name: str, cause: str) -> BadInput:
+        value = self.columns[name][row]
+        value = value.as_py() if isinstance(value, pa.Scalar) else value
+        shown = json.dumps(value, ensure_ascii=False, default=str)
+        shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
+        shown = "empty" if value is None else "not valid" if name in self.secret else shown
+        return BadInput(f"{self.where(row)}: {name} is {shown}, {cause}.")
+
+    def distinct(self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
+        """Each row's place in a list of meanings. `read` runs once for each distinct value."""
+        column = self.columns[name]
+        if isinstance(column, list):
+            # 1, 1.0 and True are equal as keys, and a list cannot be one.
+            places: dict[object, int] = {}
+            keys = (value if type(value) is str or value is None else (repr(value),) for value in column)
+            codes = np.array([places.setdefault(key, len(places)) for key in keys], np.int64)
+            values = [column[row] for row in np.unique(codes, return_index=True)[1].tolist()]
+        else:
+            encoded = column.dictionary_encode("encode")
+            codes, values = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
+        meanings: list[T] = []
+        try:
+            for value in values:
+                meanings.append(read(value))
+        except ValueError as error:
+            raise self.fault(int(np.argmax(codes == len(meanings))), name, str(error)) from None
+        return codes, meanings
+
+    def plain_text(self, value: object) -> object:
+        """A number in a text column has the table's decimal mark too: "315,0" is the key 315."""
+        commas = self.mark == "," and isinstance(value, str) and _PLAIN_COMMA.fullmatch(value)
+        return str(value).replace(",", ".") if commas else value
+
+    def text(self, value: object) -> str | None:
+        return text_of(self.plain_text(value))
+
+    def number(self, value: object) -> float:
+        return number_of(plain_number(value, self.mark))
+
+    def numbers(self, name: str) -> Doubles:
+        if (numbers := self._plain_numbers(name)) is not None:
+            return numbers
+        codes, meanings = self.distinct(name, self.number)
+        return np.array(meanings, np.float64)[codes]
+
+    def _plain_numbers(self, name: str) -> Doubles | None:
+        """The column at the library's speed, unless one of its values needs a closer look."""
+        column = self.columns[name]
+        if self.mark != "." and isinstance(column, pa.StringArray):
+            return None
+        try:
+            if isinstance(column, list):
+                numbers = np.array(column, np.float64)
+            else:
+                column = column if isinstance(column, pa.DoubleArray) else column.cast(pa.float64())
+                numbers = column.to_numpy(zero_copy_only=False)
+        except (ValueError, TypeError, OverflowError):
+            return None
+        return numbers if numbers.ndim == 1 and not (np.abs(numbers) > LARGEST).any() else None
+
+    def is_wordy(self, name: str) -> bool:
+        """Whether most of the column's distinct values are no numbers."""
+        if self._plain_numbers(name) is not None:
+            return False
+
+        def vote(value: object) -> int:
+            mark: Mark = "," if "," in str(value) else "."
+            try:
+                return 0 if math.isnan(number_of(plain_number(value, mark))) else -1
+            except ValueError:
+                return 1
+
+        return sum(self.distinct(name, vote)[1]) > 0
+
+    def matrix(self, names: Sequence[str]) -> Doubles:
+        """These columns, one to a row of the result. One that the table lacks is all NaN."""
+        matrix = np.empty((len(names), self.count))
+        for at, name in enumerate(names):
+            matrix[at] = self.numbers(name) if name in self.columns else np.nan
+        return matrix
+
+    def ids(self, name: str) -> list[str]:
+        column = self.columns[name]
+        if isinstance(column, pa.StringArray) and not column.null_count:
+            longest = pc.max(pc.binary_length(column)).as_py()
+            if pc.all(pc.ascii_is_decimal(column)).as_py() and longest <= LONGEST_ID:
+                return list(column.to_pylist())
+        codes, meanings = self.distinct(name, self._id)
+        return [meanings[code] for code in codes.tolist()]
+
+    def _id(self, value: object) -> str:
+        if (text := self.text(value)) is None:
+            raise ValueError("but every row needs an id")
+        if len(text) > LONGEST_ID:
+            raise ValueError(f"expected an id of at most {LONGEST_ID} characters")
+        return text
+
+    def seconds(self, name: str, profile: Profile) -> Doubles:
+        """A column of times on the profile's clock, with NaN where missing."""
+        if profile.time_format != "datetime":
+            return self.numbers(name) / (1000 if profile.time_format == "epoch_ms" else 1)
+        codes, meanings = self.distinct(name, profile.clock.read)
+        return np.array(meanings, np.float64)[codes]
+
+    def times(self, profile: Profile) -> Doubles:
+        times = self.seconds(profile.time, profile)
+        self.refuse(np.isnan(times), profile.time, "but every transaction needs a time")
+        earliest, latest = profile.times
+        if (outside := (times < earliest) | (times > latest)).any():
+            span = f"{profile.clock.write(earliest)} to {profile.clock.write(latest)}"
+            advice = "Check the profile's time_format and time_range"
+            self.refuse(outside, profile.time, f"expected a time from {span}. {advice}")
+        return times
+
+    def amounts(self, name: str) -> Doubles:
+        amounts = self.numbers(name)
+        self.refuse(np.isnan(amounts), name, "but every transaction needs an amount")
+        return amounts
+
+    def labels(self, name: str) -> Floats:
+        if name not in self.columns:
+            return np.full(self.count, np.nan, np.float32)
+        codes, meanings = self.distinct(name, self._label)
+        return np.array(meanings, np.float32)[codes]
+
+    def _label(self, value: object) -> float:
+        with suppress(ValueError):
+            if (label := self.number(value)) in (0, 1) or math.isnan(label):
+                return label
+        raise ValueError("expected 1 for fraud or 0")
+
+    def refuse(self, wrong: Any, name: str, cause: str) -> None:
+        if wrong.any():
+            raise self.fault(int(wrong.argmax()), name, cause)

@@ -1,0 +1,301 @@
+"""The one reader of users' files: transactions with their identities, and labels."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+
+from features.cells import Cells
+from features.errors import BadInput
+from features.labels import Report, add_report
+from features.outgoing import Outgoing, Texts, json_objects
+from features.profile import Profile, Schema
+from features.rows import Doubles, Floats, Integers, Rows, Tokens, concatenate
+from features.sources import Source, find
+from features.tables import Table, hashed, listed, natural
+from features.values import conceal, public_id
+
+__all__ = ["Chunk", "Outgoing", "TransactionFile", "read_labels"]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    rows: Rows
+    is_fraud: Floats
+    """1, 0, or NaN where unknown."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def time(self) -> Doubles:
+        return self.rows.time
+
+    def take(self, at: Integers) -> "Chunk":
+        return Chunk(_take(self.rows, at), self.is_fraud[at])
+
+    @staticmethod
+    def concatenate(parts: Sequence["Chunk"]) -> "Chunk":
+        rows = concatenate([part.rows for part in parts])
+        return Chunk(rows, np.concatenate([part.is_fraud for part in parts]))
+
+
+class TransactionFile:
+    """Opening reads every id and time, so a file that is cut short or repeats an id is refused at once."""
+
+    def __init__(self, path: Path, profile: Profile, identity: Path | None = None) -> None:
+        source, twin = find(path)
+        twin = find(identity, "identity")[0] if identity else twin
+        self.name = source.name
+        self.notices: list[str] = []
+        self._profile = profile
+        self._table = self._open(source)
+        self._identities = self._open(twin) if twin else None
+        self._check_roles()
+        self.labelled = profile.label in self._table
+        named = set(_named(profile))
+        self._wordy = self._table.wordy([name for name in self._table.places if name not in named])
+        if self._wordy:
+            advice = "List each under categorical or ignored in the profile."
+            self.notices.append(f"Left out of {self.name}, as text: {listed(self._wordy)}. {advice}")
+        self.times, self._ordered, hashes = self._survey()
+        self.count = len(self.times)
+        if self._identities:
+            self._survey_identities(self._identities, hashes)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """In one order, whatever the file's, so that a bundle does not depend on it."""
+        joined = [name for name in self._profile.identity if self._identities and name in self._identities]
+        return tuple(sorted({*self._table.places, *joined} - {*self._wordy}, key=natural))
+
+    def require(self, columns: Iterable[str]) -> None:
+        """Raises BadInput if the file lacks any of these columns. Its messages then spell them this way."""
+        columns = list(columns)
+        wordy = {self._table.places[name] for name in self._wordy}
+        self._table.spell(columns)
+        self._wordy = [name for name, at in self._table.places.items() if at in wordy and name not in columns]
+        late = [name for name in columns if name in self._profile.identity and name not in self._table]
+        self._table.need((name for name in columns if name not in late), "The bundle needs it.")
+        if self._identities:
+            self._identities.need(late, "The bundle needs it.")
+        elif late:
+            notice = f"No identities were given (--identity), so these count as missing: {listed(late)}."
+            self.notices += [] if notice in self.notices else [notice]
+
+    def chunks(self, schema: Schema, size: int = 8192) -> Iterator[Chunk]:
+        """The rows in time order, ties in file order, with their identities joined."""
+        return self._in_order(self._chunks(schema), Chunk.concatenate, size)
+
+    def messages(self, since: float = -math.inf, size: int = 1000) -> Iterator[Outgoing]:
+        """The rows from second `since` on, in the order of `chunks`, as a producer would send them."""
+        return self._in_order(self._messages(since), Outgoing.concatenate, size)
+
+    def _open(self, source: Source) -> Table:
+        table = Table(source, _named(self._profile), self._profile.secret)
+        if self._profile.blocks:
+            pattern = re.compile(self._profile.blocks)
+            cases = ((name, name.upper(), name.lower()) for name in table.places)
+            table.spell(filter(None, (next(filter(pattern.fullmatch, forms), None) for forms in cases)))
+        return table
+
+    def _check_roles(self) -> None:
+        profile, table, identities = self._profile, self._table, self._identities
+        if profile.time not in table and profile.amount not in table:
+            if identities and profile.time in identities:
+                raise BadInput(
+                    f"The files are swapped: give {identities.name} first, and --identity {table.name}."
+                )
+            if profile.id in table and any(name in table for name in profile.identity):
+                raise BadInput(
+                    f"{table.name} holds identities. Give the transactions first, and it as --identity."
+                )
+        advice = "For other names, draft a profile with `fraudline profile` and train with --profile."
+        table.need([profile.id, profile.time, profile.amount], advice)
+        if identities:
+            identities.need([profile.id], "Identities are joined by it.")
+            if not any(name in identities for name in profile.identity):
+                raise BadInput(
+                    f"{identities.name} has none of the columns that the profile lists as identity."
+                )
+
+    def _survey(self) -> tuple[Doubles, bool, Integers]:
+        """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
+        profile = self._profile
+        id_parts, time_parts = [], []
+        for cells in self._table.read([profile.id, profile.time, profile.amount, profile.label]):
+            id_parts.append(hashed(cells.ids(profile.id)))
+            time_parts.append(cells.times(profile))
+            cells.amounts(profile.amount)
+            cells.labels(profile.label)
+        if not id_parts:
+            raise BadInput(f"{self.name} has a header but no rows.")
+        hashes, times = np.concatenate(id_parts), np.concatenate(time_parts)
+        ordered = bool((times[1:] >= times[:-1]).all())
+        hashes.sort()
+        times.sort()
+        self._table.refuse_repeats(profile.id, hashes)
+        return times, ordered, hashes
+
+    def _survey_identities(self, table: Table, transactions: Integers) -> None:
+        profile = self._profile
+        parts = [hashed(cells.ids(profile.id)) for cells in table.read([profile.id])]
+        hashes = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
+        table.refuse_repeats(profile.id, hashes)
+        nearest = transactions[np.searchsorted(transactions, hashes).clip(max=len(transactions) - 1)]
+        if strays := int((nearest != hashes).sum()):
+            self.notices.append(
+                f"{strays:,} of {len(hashes):,} identities in {table.name} match no transaction."
+            )
+        if others := [
+            name for name in table.places if name not in (profile.id, *profile.identity, *profile.ignored)
+        ]:
+            advice = "List each under identity or ignored in the profile."
+            self.notices.append(f"Left out of {table.name}: {listed(others)}. {advice}")
+
+    def _chunks(self, schema: Schema) -> Iterator[Chunk]:
+        profile = self._profile
+        self._table.spell(schema.position)
+        identities = self._identity_rows()
+        places = {id_: at for at, id_ in enumerate(identities.ids)} if identities else {}
+        exact = [profile.id, profile.time, profile.amount, profile.label, *schema.texts]
+        for cells in self._table.read(exact, schema.numbers):
+            rows = self._rows(cells, schema, cells.times(profile), cells.amounts(profile.amount))
+            if identities:
+                found = np.array([places.get(id_, -1) for id_ in rows.ids])
+                rows.join(np.flatnonzero(found >= 0), _take(identities, found[found >= 0]))
+            yield Chunk(rows, cells.labels(profile.label))
+
+    def _identity_rows(self) -> Rows | None:
+        schema, parts = self._profile.identity_schema, []
+        if self._identities:
+            for cells in self._identities.read([self._profile.id, *schema.texts], schema.numbers):
+                unknown = np.full(cells.count, np.nan)
+                parts.append(self._rows(cells, schema, unknown, unknown))
+        return concatenate(parts) if parts else None
+
+    def _rows(self, cells: Cells, schema: Schema, time: Doubles, amount: Doubles) -> Rows:
+        words: dict[int, str] = {}
+        tokens = np.zeros((cells.count, len(schema.texts)), np.int64)
+        for at, name in enumerate(schema.texts):
+            if name in cells.columns:
+                lookup = Tokens(words, secret=name in self._profile.secret)
+                codes, found = cells.distinct(name, lambda value, lookup=lookup: lookup[cells.text(value)])
+                tokens[:, at] = np.array(found, np.int64)[codes]
+        numbers = cells.matrix(schema.numbers).T.astype(np.float32, order="C")
+        return Rows(schema, cells.ids(self._profile.id), time, amount, numbers, tokens, words)
+
+    def _messages(self, since: float) -> Iterator[Outgoing]:
+        profile = self._profile
+        identities: dict[str, bytes] = {}
+        if self._identities:
+            for cells, ids, fields in self._fields(self._identities, profile.identity_schema.position):
+                identities.update(zip(ids, json_objects(cells, *fields), strict=True))
+        every = profile.schema(self.columns).position
+        for cells, ids, (names, texts) in self._fields(self._table, [profile.time, *every], profile.label):
+            time = cells.times(profile)
+            if time.max() < since:
+                continue
+            texts[profile.time] = np.arange(cells.count), list(map(profile.clock.write, time.tolist()))
+            transactions = json_objects(cells, names, texts)
+            own = list(map(identities.get, ids))
+            part = Outgoing(ids, time, cells.labels(profile.label), self._keys(cells), transactions, own)
+            yield part if time.min() >= since else part.take(np.flatnonzero(time >= since))
+
+    def _fields(
+        self, table: Table, columns: Iterable[str], *unsent: str
+    ) -> Iterator[tuple[Cells, list[str], tuple[list[str], dict[str, Texts]]]]:
+        profile = self._profile
+        names = [profile.id, *(name for name in columns if name in table)]
+        textual = list(filter(profile.is_text, names))
+        for cells in table.read([profile.id, profile.time, profile.amount, *unsent, *textual], names):
+            ids = cells.ids(profile.id)
+            texts: dict[str, Texts] = {name: cells.distinct(name, cells.text) for name in textual}
+            texts[profile.id] = np.arange(cells.count), list(map(public_id, ids))
+            yield cells, ids, (names, texts)
+
+    def _keys(self, cells: Cells) -> list[bytes | None]:
+        name = self._profile.partition_key
+        if name not in cells.columns:
+            return [None] * cells.count
+
+        def key(value: object) -> bytes | None:
+            text = cells.text(value if self._profile.is_text(name) else cells.number(value))
+            return (
+                None if text is None else (conceal(text) if name in self._profile.secret else text).encode()
+            )
+
+        codes, keys = cells.distinct(name, key)
+        return [keys[code] for code in codes.tolist()]
+
+    def _in_order(
+        self, parts: Iterator["P"], join: Callable[[Sequence["P"]], "P"], size: int
+    ) -> Iterator["P"]:
+        """The parts' rows in time order and in batches of `size`. Only an unordered file is held whole."""
+        held: list[P] = []
+        for part in parts:
+            held.append(part)
+            if self._ordered and sum(map(len, held)) >= size:
+                whole = join(held)
+                end = len(whole) - len(whole) % size
+                for start in range(0, end, size):
+                    yield whole.take(np.arange(start, start + size))
+                held = [whole.take(np.arange(end, len(whole)))]
+        if held:
+            whole = join(held)
+            held.clear()
+            order = np.argsort(whole.time, kind="stable")
+            for start in range(0, len(whole), size):
+                yield whole.take(order[start : start + size])
+
+
+class _Part(Protocol):
+    @property
+    def time(self) -> Doubles: ...
+    def __len__(self) -> int: ...
+    def take(self, at: Integers) -> Self: ...
+
+
+P = TypeVar("P", bound=_Part)
+
+
+def _take(rows: Rows, at: Integers) -> Rows:
+    """The rows with only their own words, or those of a whole file would pile up."""
+    rows = rows.take(at)
+    return replace(
+        rows, words={token: rows.words[token] for token in np.unique(rows.tokens).tolist() if token}
+    )
+
+
+def _named(profile: Profile) -> list[str]:
+    """Every column that the profile names."""
+    lists = profile.identity, profile.categorical, profile.coded, profile.numeric, profile.ignored
+    return [
+        *sorted(profile.roles),
+        *profile.schema().position,
+        *profile.secret,
+        *(n for x in lists for n in x),
+    ]
+
+
+def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
+    """The reports on each id, from a table with the fields of the labels topic."""
+    names = [profile.id, profile.label, "source", "reported_at"]
+    table = Table(find(path, "label")[0], names)
+    table.need(names[:2], "A file of labels needs the id and the label.")
+    reports: dict[str, list[Report]] = {}
+    for cells in table.read(names):
+        labels = cells.labels(profile.label)
+        cells.refuse(np.isnan(labels), profile.label, "expected 1 for fraud or 0")
+        codes, sources = np.zeros(cells.count, np.int64), list[str | None]([None])
+        if "source" in table:
+            codes, sources = cells.distinct("source", cells.text)
+        times = cells.seconds("reported_at", profile) if "reported_at" in table else labels * np.nan
+        for id_, label, code, time in zip(cells.ids(profile.id), labels, codes, times.tolist(), strict=True):
+            report = Report(bool(label), None if math.isnan(time) else time, sources[code])
+            reports[id_] = add_report(reports.get(id_, ()), report)
+    return reports
