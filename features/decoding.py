@@ -1,0 +1,244 @@
+"""JSON messages into rows and reports. A message that cannot be right is set aside alone."""
+
+import codecs
+import json
+import math
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, TypeVar
+
+import numpy as np
+import orjson
+
+from features.labels import Report
+from features.profile import Profile, Schema
+from features.rows import Rows, Tokens
+from features.values import LARGEST, number_of, text_of
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 32
+MAX_TEXT = 200
+"""Characters in an id or a label's source."""
+
+Value = TypeVar("Value")
+Document = dict[str, Any]
+
+
+class Rejected(Exception):
+    """Why a message is a dead letter: a short `cause` to count by, and a `reason` that names the field."""
+
+    def __init__(self, cause: str, reason: str) -> None:
+        super().__init__(reason)
+        self.cause, self.reason = cause, reason.encode(errors="replace").decode()
+
+
+@dataclass(frozen=True)
+class Decoded:
+    rows: Rows
+    kept: list[int]
+    """Each row's place among the messages."""
+    rejects: dict[int, Rejected]
+
+
+def parse(message: bytes | None) -> Document:
+    if message is None:
+        raise Rejected("tombstone", "The message has no value.")
+    if len(message) > MAX_BYTES:
+        raise Rejected(
+            "too-large", f"The message has {len(message):,} bytes, and the limit is {MAX_BYTES:,}."
+        )
+    try:
+        document = orjson.loads(message)
+    except orjson.JSONDecodeError:
+        document = _parse_as_python(message)
+    if type(document) is not dict:
+        raise Rejected("not-json", "The message is JSON, but not an object.")
+    if message.find(b"{", 1) > 0 or b"[" in message:
+        level: list[Any] = [document]
+        for _ in range(MAX_DEPTH):
+            inner = (value for part in level for value in (part.values() if type(part) is dict else part))
+            if not (level := [value for value in inner if type(value) in (dict, list)]):
+                break
+        else:
+            raise _too_deep()
+    return document
+
+
+def _too_deep() -> Rejected:
+    return Rejected("too-deep", f"The message is nested deeper than {MAX_DEPTH} levels.")
+
+
+def _parse_as_python(message: bytes) -> Any:
+    """Python's json writes NaN and Infinity bare, which is not JSON, and only it reads them."""
+    try:
+        document = json.loads(message.removeprefix(codecs.BOM_UTF8).decode())
+        # Only this parser lets through half of a surrogate pair, which no output could hold.
+        if b"\\ud" in message.lower():
+            json.dumps(document, ensure_ascii=False).encode()
+    except RecursionError:
+        raise _too_deep() from None
+    except UnicodeError:
+        raise Rejected("not-json", "The message is not UTF-8 text.") from None
+    except ValueError as error:
+        raise Rejected("not-json", f"The message is not JSON: {error}.") from None
+    for field, value in document.items() if type(document) is dict else ():
+        if value in (math.inf, -math.inf):
+            raise Rejected("bad-value", f"{field[:60]} is infinite, expected a finite number.")
+    return document
+
+
+class Decoder:
+    """Reads the columns of one schema. Unknown fields are passed over."""
+
+    def __init__(self, profile: Profile, schema: Schema) -> None:
+        self.profile, self.schema = profile, schema
+        self._pack_numbers = struct.Struct(f"{len(schema.numbers)}f").pack
+        self._pack_tokens = struct.Struct(f"{len(schema.texts)}q").pack
+        self._secret = [name in profile.secret for name in schema.texts]
+        columns = {*schema.numbers, *schema.texts, *profile.roles}
+        self._paths = {name: name.split(".") for name in columns if "." in name}
+        # Kaggle's test file spells id_01 as id-01.
+        self._aliases = {name.replace("_", "-"): name for name in profile.identity if "_" in name}
+
+    def transactions(self, messages: Sequence[bytes | None]) -> Decoded:
+        return self._decode(messages, self._payment)
+
+    def identities(self, messages: Sequence[bytes | None]) -> Decoded:
+        return self._decode(messages, lambda _: (math.nan, math.nan))
+
+    def label(self, message: bytes | None) -> tuple[str, Report]:
+        """Raises Rejected."""
+        document, label = self._document(message), self.profile.label
+        id_ = self._id(document)
+        if (fraud := self._required(document, label, number_of)) not in (0, 1):
+            raise Rejected("bad-value", f"{label} is {fraud:g}, expected 1 or 0.")
+        reported_at = self._field(document, "reported_at", self.profile.clock.read)
+        source = self._field(document, "source", _short_text)
+        at = None if math.isnan(reported_at) else self._in_range("reported_at", reported_at, document)
+        return id_, Report(fraud == 1, at, source and source.lower())
+
+    def _decode(
+        self, messages: Sequence[bytes | None], payment: Callable[[Document], tuple[float, float]]
+    ) -> Decoded:
+        words: dict[int, str] = {}
+        plain, secret = Tokens(words), Tokens(words, secret=True)
+        tables = [secret if hidden else plain for hidden in self._secret]
+        number_names, text_names, missing = self.schema.numbers, self.schema.texts, repeat(math.nan)
+        pack_numbers, pack_tokens, look_up = self._pack_numbers, self._pack_tokens, dict.__getitem__
+        kept, ids, payments, numbers, tokens, rejects = [], [], [], [], [], {}
+        for at, message in enumerate(messages):
+            try:
+                document = self._document(message)
+                id_, paid, get = self._id(document), payment(document), document.get
+                try:
+                    row_numbers = pack_numbers(*map(get, number_names, missing))
+                except (struct.error, OverflowError):
+                    row_numbers = self._odd_numbers(document)
+                try:
+                    row_tokens = pack_tokens(*map(look_up, tables, map(get, text_names)))
+                except (TypeError, ValueError):
+                    for name in text_names:
+                        self._field(document, name, text_of)
+                    raise
+            except Rejected as reject:
+                rejects[at] = reject.with_traceback(None)
+                continue
+            kept.append(at)
+            ids.append(id_)
+            payments.append(paid)
+            numbers.append(row_numbers)
+            tokens.append(row_tokens)
+        time, amount = np.array(payments, np.float64).reshape(-1, 2).T.copy()
+        matrix = np.frombuffer(bytearray().join(numbers), np.float32).reshape(len(ids), len(number_names))
+        codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(text_names))
+        return self._within_limits(
+            Decoded(Rows(self.schema, ids, time, amount, matrix, codes, words), kept, rejects)
+        )
+
+    def _within_limits(self, decoded: Decoded) -> Decoded:
+        huge = np.abs(decoded.rows.numbers) > LARGEST
+        if not huge.any():
+            return decoded
+        for row in np.flatnonzero(huge.any(axis=1)):
+            name = self.schema.numbers[huge[row].argmax()]
+            reason = f"{name} is too large, expected a finite number within ±{LARGEST:g}."
+            decoded.rejects[decoded.kept[row]] = Rejected("bad-value", reason)
+        good = np.flatnonzero(~huge.any(axis=1))
+        return Decoded(decoded.rows.take(good), [decoded.kept[row] for row in good], decoded.rejects)
+
+    def _document(self, message: bytes | None) -> Document:
+        document = parse(message)
+        if not document.keys().isdisjoint(self._aliases.keys()):
+            for alias in document.keys() & self._aliases.keys():
+                document.setdefault(self._aliases[alias], document[alias])
+        for name, path in self._paths.items():
+            value: Any = document
+            for step in path:
+                value = value.get(step) if type(value) is dict else None
+            if value is not None:
+                document[name] = value
+        return document
+
+    def _odd_numbers(self, document: Document) -> bytes:
+        """The slower way, for nulls and for numbers written as text."""
+        names = self.schema.numbers
+        values = [math.nan if value is None else value for value in map(document.get, names)]
+        try:
+            return self._pack_numbers(*values)
+        except (struct.error, OverflowError):
+            return self._pack_numbers(*(self._field(document, name, number_of) for name in names))
+
+    def _id(self, document: Document) -> str:
+        value = document.get(self.profile.id)
+        if type(value) is int:
+            return str(value) if value.bit_length() <= 64 else self._long_id()
+        # Past 2**53 a float no longer tells neighbouring ids apart.
+        if type(value) is float and abs(value) > 2**53:
+            return self._long_id()
+        return str(self._required(document, self.profile.id, _short_text))
+
+    def _long_id(self) -> str:
+        raise Rejected(
+            "bad-value", f"{self.profile.id} is too long to be exact as a number. Send it as text."
+        )
+
+    def _payment(self, document: Document) -> tuple[float, float]:
+        profile = self.profile
+        time = self._in_range(
+            profile.time, self._required(document, profile.time, profile.clock.read), document
+        )
+        return time, self._required(document, profile.amount, number_of)
+
+    def _in_range(self, name: str, time: float, document: Document) -> float:
+        earliest, latest = self.profile.times
+        if earliest <= time <= latest:
+            return time
+        limits = " to ".join(str(self.profile.clock.write(limit)) for limit in (earliest, latest))
+        raise Rejected(
+            "bad-time", f"{name} is {self._shown(document, name)}, outside the profile's range of {limits}."
+        )
+
+    def _required(self, document: Document, name: str, read: Callable[[object], Value]) -> Value:
+        value = self._field(document, name, read)
+        if value is None or value != value:
+            raise Rejected("missing-field", f"{name} is missing.")
+        return value
+
+    def _field(self, document: Document, name: str, read: Callable[[object], Value]) -> Value:
+        try:
+            return read(document.get(name))
+        except ValueError as error:
+            raise Rejected("bad-value", f"{name} is {self._shown(document, name)}, {error}.") from None
+
+    def _shown(self, document: Document, name: str) -> str:
+        if type(value := document[name]) in (dict, list):
+            return "an object" if type(value) is dict else "a list"
+        return "not usable" if name in self.profile.secret else json.dumps(value)[:60]
+
+
+def _short_text(value: object) -> str | None:
+    if (text := text_of(value)) is not None and len(text) > MAX_TEXT:
+        raise ValueError(f"expected at most {MAX_TEXT} characters")
+    return text

@@ -1,0 +1,135 @@
+"""Client and link keys: 64-bit hashes of a transaction's values, and the words that name them."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from features.clock import DAY
+from features.compiled import compiled
+from features.errors import BadInput
+from features.profile import CLIENT, SINCE, Profile, column_of
+from features.rows import Floats, Integers, Mask, Rows, Tokens
+from features.values import number_of, token_of
+
+ABSENT = 0
+"""A link that the transaction does not have: all its parts are missing, or all its identity parts."""
+
+
+def codes_of(numbers: Floats) -> Integers:
+    """Numbers as tokens: equal exactly where the numbers are, and 0 where they are missing."""
+    bits = (numbers + np.float32(0)).view(np.uint32)  # Adding zero turns -0 into 0.
+    return np.where(np.isnan(numbers), 0, bits.astype(np.int64) + 1)
+
+
+def number_text(number: np.floating) -> str:
+    return np.format_float_positional(np.float32(number), trim="-")
+
+
+@compiled
+def mix(codes: Integers, member: Mask, needed: Mask, seeds: Integers) -> Integers:
+    """For each row and key, a hash of the key's member codes, or ABSENT if it has needed ones and lacks all."""
+    keys = np.empty((len(codes), len(seeds)), np.int64)
+    for key in range(len(seeds)):
+        parts, optional = np.flatnonzero(member[key]), not needed[key].any()
+        for row in range(len(codes)):
+            state, present = np.uint64(seeds[key]), optional
+            for part in parts:
+                present |= needed[key, part] and codes[row, part] != 0
+                # SplitMix64's finaliser. Stored state depends on it, so a change needs a new state format.
+                state = (state + np.uint64(0x9E3779B97F4A7C15)) ^ np.uint64(codes[row, part])
+                state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+                state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+                state ^= state >> np.uint64(31)
+            keys[row, key] = np.int64(state >> np.uint64(1)) | 1 if present else ABSENT
+    return keys
+
+
+class Keys:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        parts = profile.key_parts
+        self._texts = [at for at, part in enumerate(parts) if profile.is_text(column_of(part))]
+        self._numbers = [at for at in range(len(parts)) if at not in self._texts]
+        self._since = np.array([parts[at].startswith(SINCE) for at in self._numbers], np.bool_)
+        self._member = np.array([[part in key for part in parts] for key in profile.keys.values()])
+        late = self._member & [column_of(part) in profile.identity for part in parts]
+        self._needed = np.where(late.any(axis=1, keepdims=True), late, self._member)
+        self._needed[: len(profile.history_keys)] = False
+        self._seeds = np.array([token_of(name) for name in profile.keys], np.int64)
+
+    def of(self, rows: Rows) -> Integers:
+        """Rows by `profile.keys`."""
+        return mix(self._codes(rows), self._member, self._needed, self._seeds)
+
+    def partial(self, rows: Rows) -> Mask:
+        """Whether a part of the client is missing, so that its key may pool strangers."""
+        partial = np.zeros(len(rows), np.bool_)
+        for column in map(column_of, self.profile.client):
+            partial |= (
+                rows.token(column) == 0 if self.profile.is_text(column) else np.isnan(rows.number(column))
+            )
+        return partial
+
+    def _codes(self, rows: Rows) -> Integers:
+        place = [rows.schema.position[column_of(part)] for part in self.profile.key_parts]
+        codes = np.empty((len(rows), len(place)), np.int64)
+        codes[:, self._texts] = rows.tokens[:, [place[at] for at in self._texts]]
+        numbers = rows.numbers[:, [place[at] for at in self._numbers]]
+        days = (rows.time // DAY).astype(np.float32)[:, None]
+        codes[:, self._numbers] = codes_of(np.where(self._since, days - numbers, numbers))
+        return codes
+
+    def fields(self, rows: Rows, row: int) -> dict[str, str]:
+        """One row's key parts and shown columns as text, leaving out the missing."""
+        fields = {}
+        for part in (*self.profile.key_parts, *self.profile.show):
+            column = column_of(part)
+            at = rows.schema.position[column]
+            if self.profile.is_text(column):
+                if token := int(rows.tokens[row, at]):
+                    fields[part] = rows.words[token]
+            elif (number := rows.numbers[row, at]) == number:
+                fields[part] = number_text(
+                    number if part == column else np.float32(rows.time[row] // DAY) - number
+                )
+        return fields
+
+    def of_fields(self, name: str, fields: Mapping[str, str]) -> int:
+        codes = np.zeros((1, len(self.profile.key_parts)), np.int64)
+        for part in self.profile.keys[name]:
+            at, value = self.profile.key_parts.index(part), fields.get(part, "")
+            if at in self._texts:
+                secret = part in self.profile.secret and not re.fullmatch("#[0-9a-f]{20}", value.strip())
+                codes[0, at] = Tokens({}, secret)[value]
+                continue
+            try:
+                codes[0, at] = codes_of(np.array([number_of(value)], np.float32))[0]
+            except ValueError as error:
+                raise BadInput(f'{part} is "{value}", {error}.') from None
+        return int(
+            mix(codes, self._member, self._needed, self._seeds)[0, list(self.profile.keys).index(name)]
+        )
+
+
+def key_of(profile: Profile, name: str, fields: Mapping[str, str]) -> int:
+    """The key with these values, as typed or as an alert's `fields` hold them."""
+    if name not in profile.keys:
+        raise BadInput(f"The profile has no key {name}. It has: {', '.join(profile.keys)}.")
+    if (key := Keys(profile).of_fields(name, fields)) == ABSENT:
+        missing = [part for part in profile.keys[name] if not fields.get(part, "").strip()]
+        raise BadInput(f"The key {name} needs a value for {' or '.join(missing or profile.keys[name])}.")
+    return key
+
+
+def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
+    """A key in words: "card1 9633 and addr1 315". It names columns, since a key may pool several people."""
+    *most, last = (
+        f"{part} {fields[part]}" if fields.get(part) else f"no {column_of(part)}"
+        for part in profile.keys[name]
+    )
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def subject(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
+    return "the client" if name == CLIENT else describe(profile, name, fields)

@@ -1,0 +1,153 @@
+"""Everything that a feature can be made from: columns, what derives from them, history and known fraud."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from features import known_fraud
+from features.clock import DAY, HOUR, span_words
+from features.history import History
+from features.keys import Keys, codes_of, describe, subject
+from features.profile import Profile, Schema, Split, column_of
+from features.rows import Floats, Integers, Rows
+from features.values import LARGEST, token_of
+
+DERIVED = {
+    "derived:log_amount": "the logarithm of the amount is {value}",
+    "derived:cents": "the amount's fraction is {value}",
+    "derived:hour": "the hour of the day is {value}",
+    "derived:partial_client": "a part of the client's key is missing: {value}",
+}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Transactions, with all that was known about each at its own time."""
+
+    rows: Rows
+    keys: Integers
+    history: Floats
+    known: Floats
+
+
+@dataclass(frozen=True)
+class Values:
+    numbers: Floats
+    """Rows by `Sources.numbers`."""
+    codes: Integers
+    """Rows by `Sources.categories`, with 0 where missing."""
+
+
+@lru_cache(maxsize=1 << 14)
+def _cut(split: Split, text: str) -> tuple[str, int, float]:
+    """The part of a text that a split takes, with its token and its number."""
+    # The bound keeps a pattern that backtracks from stalling on a huge value.
+    match = re.search(split.pattern, text[:200])
+    part = (match[1] or "") if match else ""
+    try:
+        number = float(part.replace("_", "."))
+    except ValueError:
+        number = np.nan
+    return part, token_of(part) if part else 0, number if abs(number) <= LARGEST else np.nan
+
+
+class Sources:
+    """Names and reads the sources that rows of one schema offer."""
+
+    def __init__(self, profile: Profile, schema: Schema) -> None:
+        self.profile, self.schema = profile, schema
+        self.keys, self.history = Keys(profile), History(profile)
+        self._coded = [name for name in schema.numbers if name in profile.coded]
+        self._splits = {name: split for name, split in profile.splits.items() if split.column in schema.texts}
+        self._split_numbers = [name for name, split in self._splits.items() if split.numeric]
+        self._split_texts = [name for name, split in self._splits.items() if not split.numeric]
+        known = known_fraud.feature_names(profile)
+        self.numbers = (*schema.numbers, *DERIVED, *self._split_numbers, *self.history.names, *known)
+        keys = (f"key:{name}" for name in profile.keys)
+        self.categories = (*schema.texts, *self._coded, *self._split_texts, *keys)
+        self._number_at = {name: at for at, name in enumerate(self.numbers)}
+
+    def read(self, observed: Observed) -> Values:
+        rows = observed.rows
+        size = np.abs(rows.amount)
+        derived = [np.log1p(size), np.round(size % 1, 3), rows.time % DAY // HOUR, self.keys.partial(rows)]
+        cut = self._cut_all(rows)
+        derived += [cut[name] for name in self._split_numbers]
+        coded = codes_of(rows.numbers[:, [self.schema.position[name] for name in self._coded]])
+        texts = [cut[name][:, None] for name in self._split_texts]
+        numbers = [rows.numbers, np.array(derived, np.float32).T, observed.history, observed.known]
+        codes = [rows.tokens, coded, *texts, observed.keys]
+        return Values(np.ascontiguousarray(np.hstack(numbers)), np.ascontiguousarray(np.hstack(codes)))
+
+    def _cut_all(self, rows: Rows) -> dict[str, np.ndarray]:
+        cut: dict[str, np.ndarray] = {}
+        for column in dict.fromkeys(split.column for split in self._splits.values()):
+            tokens, at = np.unique(rows.token(column), return_inverse=True)
+            texts = [rows.words.get(token, "") for token in tokens.tolist()]
+            for name, split in self._splits.items():
+                if split.column != column:
+                    continue
+                parts = [_cut(split, text) for text in texts]
+                if split.numeric:
+                    cut[name] = np.array([number for _, _, number in parts], np.float32)[at]
+                else:
+                    rows.words.update((token, part) for part, token, _ in parts if token)
+                    cut[name] = np.array([token for _, token, _ in parts], np.int64)[at]
+        return cut
+
+    def columns(self, source: str) -> tuple[str, ...]:
+        """The columns of a file or message that a source is read from, apart from the time and amount."""
+        if source in self.schema.position:
+            return (source,)
+        if source in self._splits:
+            return (self._splits[source].column,)
+        family, _, rest = source.partition(":")
+        key = rest if family == "key" else self._key_and_name(source)[0]
+        tracked = [c for c in self.profile.tracked if source.endswith((f":mean_of_{c}", f":change_of_{c}"))]
+        return (*map(column_of, self.profile.keys.get(key, ())), *tracked)
+
+    def _key_and_name(self, source: str) -> tuple[str, str]:
+        rest = source.partition(":")[2]
+        key = max((key for key in self.profile.keys if rest.startswith(f"{key}:")), key=len, default="")
+        return key, rest.removeprefix(f"{key}:")
+
+    def value(self, values: Values, words: Mapping[int, str], row: int, source: str) -> float | str | None:
+        """One row's value of a source, as it came and before any encoding."""
+        if (at := self._number_at.get(source)) is not None:
+            return None if np.isnan(number := values.numbers[row, at]) else float(str(number))
+        code = int(values.codes[row, self.categories.index(source)])
+        return words.get(code, f"{code:016x}") if code else None
+
+    def words(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
+        """What a source's value says. A column gets only its name, since its meaning may be masked."""
+        shown = value if isinstance(value, str) else "missing" if value is None else figure(value)
+        if source in self.schema.position or source in self._splits:
+            return f"{source} is {shown}"
+        if source in DERIVED:
+            return DERIVED[source].format(value=("no", "yes")[value == 1] if "partial" in source else shown)
+        if source.startswith("key:"):
+            return f"the transaction has {describe(self.profile, source.removeprefix('key:'), fields)}"
+        span = span_words(value) if isinstance(value, float) else ""
+        if source == known_fraud.FEED:
+            return (
+                f"the newest confirmed fraud of any client was made {span} ago"
+                if span
+                else "no labels have come"
+            )
+        key, name = self._key_and_name(source)
+        who, past = subject(self.profile, key, fields), source.startswith("history:")
+        if not past and (value is None or (value == 0 and name in ("frauds", "recent"))):
+            return f"no confirmed fraud is known for {who}"
+        if value is None:
+            return f"{who} has too little history to compare"
+        return (self.history.words if past else known_fraud.WORDS)[name].format(
+            key=who, value=shown, span=span
+        )
+
+
+def figure(number: float) -> str:
+    """A number as people read it: all of its whole part, and a few decimals."""
+    return f"{number:.{2 if abs(number) >= 10 else 3}f}".rstrip("0").rstrip(".")

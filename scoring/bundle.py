@@ -1,0 +1,127 @@
+"""The bundle: a manifest, XGBoost's own model file and the encoders as plain arrays. No pickle."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from features.encoders import Feature, Table
+from features.errors import BadInput
+from features.profile import Profile, Schema
+from scoring.policy import Calibration, Policy
+
+FORMAT = 1
+MANIFEST, MODEL, ENCODERS = "manifest.json", "model.ubj", "encoders.npz"
+FILES = (MANIFEST, MODEL, ENCODERS)
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    id: str = ""
+    """A hash of everything else in the bundle. `seal` fills it in, with the checksums and libraries."""
+    profile: Profile
+    fingerprint: str = ""
+    columns: tuple[str, ...]
+    """The training file's columns that the features need, so that a file to score must have."""
+    features: tuple[Feature, ...]
+    """In the model's order, the most important first."""
+    calibration: Calibration
+    policy: Policy
+    label_delay: float | None
+    """Seconds, or None if no feature uses labels."""
+    metrics: dict[str, Any] = {}
+    libraries: dict[str, str] = {}
+    checksums: dict[str, str] = {}
+
+    @property
+    def schema(self) -> Schema:
+        return self.profile.schema(self.columns)
+
+    def uses(self, family: str) -> bool:
+        """Whether any feature comes from "history" or from "known" fraud."""
+        return any(feature.sources[0].startswith(f"{family}:") for feature in self.features)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    files: Mapping[str, bytes]
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        with np.load(io.BytesIO(self.files[ENCODERS]), allow_pickle=False) as arrays:
+            return {
+                f.name: arrays[str(at)] for at, f in enumerate(self.manifest.features) if f.kind != "value"
+            }
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir()
+        for name, content in self.files.items():
+            (folder / name).write_bytes(content)
+
+
+def seal(manifest: Manifest, model: bytes, tables: Mapping[str, Table], xgboost_version: str) -> Bundle:
+    """`model` is `Booster.save_raw("ubj")`, and `tables` holds the encoders by feature name."""
+    encoders = io.BytesIO()
+    arrays: dict[str, Any] = {
+        str(at): tables[f.name] for at, f in enumerate(manifest.features) if f.kind != "value"
+    }
+    np.savez_compressed(encoders, **arrays)
+    files = {MODEL: bytes(model), ENCODERS: encoders.getvalue()}
+    manifest = msgspec.structs.replace(
+        manifest,
+        fingerprint=manifest.profile.fingerprint,
+        libraries={"fraudline": version("fraudline"), "numpy": np.__version__, "xgboost": xgboost_version},
+        checksums={name: _sha256(content) for name, content in files.items()},
+    )
+    document = msgspec.json.decode(msgspec.json.encode(manifest))
+    document["id"] = _content_id(document)
+    return open_files(
+        files | {MANIFEST: msgspec.json.format(msgspec.json.encode(document))}, "The new bundle"
+    )
+
+
+def load_bundle(folder: Path) -> Bundle:
+    if not (folder / MANIFEST).is_file():
+        raise BadInput(f"{folder} is not a bundle: it has no {MANIFEST}. `fraudline train --out` makes one.")
+    try:
+        return open_files({name: (folder / name).read_bytes() for name in FILES}, f"Bundle {folder}")
+    except OSError as error:
+        raise BadInput(f"Bundle {folder} is damaged: {error.filename}: {error.strerror}.") from None
+
+
+def open_files(files: Mapping[str, bytes], name: str) -> Bundle:
+    """Checks the format, the checksums and the secret key. Raises BadInput that starts with `name`."""
+    cure = "Copy it again, or train it again."
+    try:
+        document = msgspec.json.decode(files.get(MANIFEST, b""), type=dict[str, Any])
+        if document.get("format") != FORMAT:
+            raise BadInput(
+                f"{name} has format version {document.get('format')}, and this fraudline reads version {FORMAT}. "
+                "Upgrade fraudline, or train it again."
+            )
+        manifest = msgspec.convert(document, Manifest)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise BadInput(f"{name} is damaged: {MANIFEST}: {error}. {cure}") from None
+    if manifest.id != _content_id(document):
+        raise BadInput(f"{name} is damaged: {MANIFEST} does not match its content id. {cure}")
+    for file, checksum in manifest.checksums.items():
+        if _sha256(files.get(file, b"")) != checksum:
+            raise BadInput(f"{name} is damaged: {file} does not match its checksum. {cure}")
+    if manifest.fingerprint != manifest.profile.fingerprint:
+        raise BadInput(f"{name} was trained with another FRAUDLINE_SECRET_KEY. Set the same key here.")
+    return Bundle(manifest, files)
+
+
+def _content_id(document: dict[str, Any]) -> str:
+    return _sha256(msgspec.json.encode(document | {"id": ""}))[:12]
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
