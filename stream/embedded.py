@@ -34,7 +34,8 @@ class RedisServer(ServerProcess):
 
     def __init__(self, folder: Path, arguments: Sequence[str] = (), port: int | None = None) -> None:
         port = port or free_ports(1)[0]
-        # Sentinel refuses to run without a configuration file that it can rewrite.
+        # Sentinel needs a file that it can rewrite. Append its directives here: as arguments they would
+        # clash with the rewritten file on a restart.
         self.config = folder.absolute() / "redis.conf"
         super().__init__("Redis", [_redis_binary(), str(self.config), *arguments], folder, port)
         self.config.write_text(f"bind {LOOPBACK}\nport {port}\n")

@@ -29,7 +29,17 @@ def java(*arguments: str) -> list[str]:
     if not JARS.exists():
         print("Fetching Apache Kafka with Maven…", file=sys.stderr)
         with staged(JARS) as new:
-            _run(["mvn", "-Bq", "-f", str(POM), "dependency:copy-dependencies", f"-DoutputDirectory={new}"])
+            _run(
+                [
+                    "mvn",
+                    "-B",
+                    "-q",
+                    "-f",
+                    str(POM),
+                    "dependency:copy-dependencies",
+                    f"-DoutputDirectory={new}",
+                ]
+            )
     return ["java", "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{JARS}/*", *arguments]
 
 

@@ -41,9 +41,10 @@ def containers() -> Iterator[tuple[str, str]]:
         KAFKA_TRANSACTION_STATE_LOG_MIN_ISR="1",
         KAFKA_GROUP_INITIAL_REBALANCE_DELAY_MS="0",
     )
-    kafka.with_bind_ports(9092, (LOOPBACK, kafka_port))
     kafka.waiting_for(LogMessageWaitStrategy("Kafka Server started"))
-    redis = DockerContainer(REDIS_IMAGE).with_bind_ports(6379, (LOOPBACK, redis_port))
+    redis = DockerContainer(REDIS_IMAGE)
     redis.waiting_for(LogMessageWaitStrategy("Ready to accept connections"))
+    # `with_bind_ports` takes no address, and would open the servers to the network.
+    kafka.ports["9092"], redis.ports["6379"] = (LOOPBACK, kafka_port), (LOOPBACK, redis_port)
     with kafka, redis:
         yield f"{LOOPBACK}:{kafka_port}", f"redis://{LOOPBACK}:{redis_port}"

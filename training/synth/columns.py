@@ -128,7 +128,7 @@ class Chunk:
         if column.fact == "card":
             return self.card
         if column.fact == "hour":
-            return np.round(self.visits["time"] % DAY // HOUR / 24, 6)
+            return np.asarray(self.visits["time"] % DAY // HOUR / 24).round(6)
         if column.fact:
             values: Array = self.visits[column.fact]
             if column.earlier:
@@ -137,9 +137,9 @@ class Chunk:
             return values
         if column.codes:
             return _code(self._draw(name, column), *column.codes)
-        scale = 10**column.decimals
-        values = np.floor(np.exp(column.log[0] + column.log[1] * self._draw(name, column)) * scale) / scale
-        return values
+        scale: int = 10**column.decimals
+        number: Array = np.floor(np.exp(column.log[0] + column.log[1] * self._draw(name, column)) * scale)
+        return number / scale
 
     def _draw(self, name: str, draw: Draw) -> Array:
         """A standard normal number for each row, but for the pull of fraud."""
@@ -185,7 +185,8 @@ def _share(normal: Array) -> Array:
 def _code(normal: Array, low: int, high: int) -> Array:
     # The prime scatters the common codes over the range.
     count = high - low + 1
-    return low + (1 + (_share(normal) ** 3 * count).astype(np.int64)) * 7919 % count
+    code: Array = low + (1 + (_share(normal) ** 3 * count).astype(np.int64)) * 7919 % count
+    return code
 
 
 def _numbers(spans: str) -> list[int]:
