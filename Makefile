@@ -1,0 +1,54 @@
+# Each target sets up what it needs, from Python 3.11+ and make. `make PYTHON=...` picks the Python.
+# Set-up prints to standard error, so that `make services` prints only its two lines.
+
+PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11 python
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+MAKEFLAGS += --no-print-directory
+
+.PHONY: install demo test lint services bench
+.SILENT:
+
+install: .venv/.dev
+
+demo: .venv/.product
+	exec $(BIN)/fraudline demo $(ARGS)
+
+test: .venv/.dev
+	exec $(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+services: .venv/.dev
+	exec $(BIN)/python -m tests.servers
+
+bench: .venv/.bench
+	exec $(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	for python in $(PYTHON); do \
+	  if "$$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+	    exec "$$python" -m venv .venv >&2; \
+	  fi; \
+	done; \
+	echo "fraudline needs Python 3.11 or later with its venv module (on Debian: python3-venv)." >&2; \
+	echo "Tried: $(PYTHON). Name yours with: make PYTHON=/path/to/python" >&2; \
+	exit 1
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
+	echo "Installing fraudline in .venv. The first time takes a minute or two." >&2
+	$(PIP) --editable . >&2
+	touch $@
+
+.venv/.dev: .venv/.product
+	echo "Installing the development tools." >&2
+	$(PIP) --editable '.[dev]' >&2
+	touch $@
+
+.venv/.bench: .venv/.dev $(wildcard benchmarks/requirements.txt)
+	if [ -f benchmarks/requirements.txt ]; then $(PIP) --requirement benchmarks/requirements.txt >&2; fi
+	touch $@
