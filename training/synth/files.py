@@ -57,7 +57,7 @@ def _protect_real_files(paths: tuple[Path, Path]) -> None:
     # A compressed real file counts too: a made-up one beside it would be read in its place.
     for path in (found for own in paths for found in own.parent.glob(f"{own.name}*")):
         with path.open("rb") as file:
-            header, first_id = file.readline(10_000), file.readline(20).partition(b",")[0]
-        no_rows = not first_id and header.endswith(b"\n")
+            header, row = file.readline(10_000), file.read(20)
+        first_id, no_rows = row.partition(b",")[0], header.endswith(b"\n") and not row
         if not (no_rows or (first_id.isdigit() and 0 <= int(first_id) - FIRST_ID < 1000)):
             raise BadInput(f"{path} was not made by synth, and may be real data. Choose another --out.")
