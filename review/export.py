@@ -1,0 +1,65 @@
+"""CSV files for spreadsheets, made a piece at a time so that their size does not matter."""
+
+import csv
+import io
+from collections.abc import Generator, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import islice
+from sqlite3 import Connection
+
+from features.clock import Clock
+from review.cases import OUTCOME
+from review.queue import View
+from stream.messages import decode_alert
+
+Rows = Iterator[Sequence[object]]
+
+
+def alert_rows(db: Connection, view: View | None, clock: Clock) -> Rows:
+    """The transactions of the view's cases, or of all."""
+    yield (
+        *("id", "case", "time", "amount", "score", "expected_loss", "model", "client", "reasons"),
+        *("outcome", "analyst", "judged_at", "note"),
+    )
+    where, values = view.where() if view else ("1", [])
+    for row in db.execute(
+        f"""SELECT alerts.*, {OUTCOME} AS outcome, analyst, at, note
+        FROM alerts LEFT JOIN actions ON actions.id = action
+        WHERE alerts.case_id IN (SELECT id FROM cases WHERE {where})""",
+        values,
+    ):
+        alert = decode_alert(row["body"]) if row["body"] else None
+        yield (
+            *(row["id"], row["case_id"], alert.time if alert else clock.write(row["time"])),
+            *(row["amount"], row["score"], row["loss"], row["model"]),
+            alert and alert.client.text,
+            alert and " | ".join(reason.text for reason in alert.reasons),
+            *(row["outcome"], row["analyst"], row["at"] and moment(row["at"]), row["note"]),
+        )
+
+
+def audit_rows(db: Connection) -> Rows:
+    yield "at", "analyst", "kind", "what", "note", "case"
+    for at, *rest in db.execute("SELECT at, analyst, kind, what, note, case_id FROM actions ORDER BY id"):
+        yield moment(at), *rest
+
+
+def moment(seconds: float) -> str:
+    """A time on the wall clock."""
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
+
+
+def pieces(rows: Rows) -> Generator[bytes, None, None]:
+    # Without the mark, Excel reads the file in a legacy encoding.
+    yield "\N{BYTE ORDER MARK}".encode()
+    while batch := list(islice(rows, 1000)):
+        text = io.StringIO()
+        # With every text quoted, a spreadsheet that splits at semicolons cannot start a cell inside one.
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in batch)
+        yield text.getvalue().encode()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet would run such text as a formula."""
+    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if risky else value
