@@ -1,0 +1,112 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Option
+
+from features.errors import BadInput
+from fraudline.options import File, Identity, Labels, ProfilePath
+from fraudline.terminal import progress, say
+
+app = typer.Typer()
+
+
+def _option(metavar: str, text: str, default: str | None = None) -> Any:
+    return Option(metavar=metavar, help=f"{text}  [default: {default}]" if default else text)
+
+
+@app.command()
+def train(
+    file: File,
+    out: Annotated[Path, _option("BUNDLE", "The folder to write. It replaces only another bundle.")],
+    identity: Identity = None,
+    profile: ProfilePath = None,
+    label_delay: Annotated[str, _option("DELAY", "How long a fraud takes to be reported, or 'none'.")] = "7d",
+    labels: Labels = None,
+    train_until: Annotated[str | None, _option("DAY", "The last day to learn from.")] = None,
+    test_from: Annotated[str | None, _option("DAY", "The first day to test on.", "the last 20%")] = None,
+    final: Annotated[
+        bool, Option("--final", help="Learn from every row old enough to have its label, and test on none.")
+    ] = False,
+    without: Annotated[
+        str | None, _option("LIST", "Features to leave out: any of history,labels,client.")
+    ] = None,
+    legitimate_weight: Annotated[
+        float, _option("W", "In a down-sampled file, how many legitimate rows each one stands for.")
+    ] = 1.0,
+    false_positive_rate: Annotated[
+        float | None, _option("SHARE", "Flag this share of legitimate transactions.", "0.01")
+    ] = None,
+    alerts_per_day: Annotated[float | None, _option("N", "Or flag about so many transactions a day.")] = None,
+    review_cost: Annotated[
+        float | None, _option("AMOUNT", "Or flag when score times amount reaches this.")
+    ] = None,
+    preset: Annotated[
+        Literal["default", "paper"], Option(help="'paper' is the papers' recipe. Other flags win over it.")
+    ] = "default",
+    most_features: Annotated[int | None, _option("N", "Keep at most so many features.", "150")] = None,
+    trees: Annotated[int | None, _option("N", "Grow at most so many trees.", "600")] = None,
+    param: Annotated[list[str] | None, _option("KEY=VALUE", "A parameter of XGBoost. Repeatable.")] = None,
+    trust: Annotated[
+        list[str] | None, _option("COLUMN", "Keep a column that seems to give the label away. Repeatable.")
+    ] = None,
+) -> None:
+    """Train a bundle on labelled transactions, and test it on later ones."""
+    from features.clock import duration
+    from features.files import TransactionFile, read_labels
+    from features.outputs import staged
+    from features.profile import load_profile
+    from scoring.bundle import FILES
+    from training import train as training
+    from training.recipe import PAPER, Recipe
+    from training.summary import summary
+
+    if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
+        raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
+    _check_replaceable(out, FILES)
+    meaning, base = load_profile(profile), PAPER if preset == "paper" else Recipe()
+    given: dict[str, Any] = {
+        "train_until": train_until and meaning.clock.day(train_until),
+        "test_from": test_from and meaning.clock.day(test_from),
+        "without": None if without is None else frozenset(without.replace(",", " ").split()),
+        "reports": labels and read_labels(labels, meaning),
+        "false_positive_rate": false_positive_rate,
+        "alerts_per_day": alerts_per_day,
+        "review_cost": review_cost,
+        "most_features": most_features,
+        "trees": trees,
+    }
+    recipe = replace(
+        base,
+        final=final,
+        label_delay=None if label_delay.lower() == "none" else duration(label_delay),
+        legitimate_weight=legitimate_weight,
+        params={**base.params, **dict(map(_parameter, param or ()))},
+        trusted=frozenset(trust or ()),
+        **{name: value for name, value in given.items() if value is not None},
+    )
+    with staged(out) as folder, progress() as report:
+        report("Reading", 0)
+        transactions = TransactionFile(file, meaning, identity)
+        for notice in transactions.notices:
+            say(notice)
+        trained = training.train(transactions, recipe, report)
+        trained.bundle.write(folder)
+        _check_replaceable(out, FILES)
+    for notice in trained.notices:
+        say(notice)
+    print(summary(trained.bundle.manifest, trained.evaluation))
+    print(f"\nBundle {trained.bundle.manifest.id} is in {out}")
+
+
+def _parameter(text: str) -> tuple[str, str]:
+    key, _, value = map(str.strip, text.partition("="))
+    if not (key and value):
+        raise BadInput(f'--param is "{text}", expected KEY=VALUE such as max_depth=6.')
+    return key, value
+
+
+def _check_replaceable(out: Path, files: tuple[str, ...]) -> None:
+    if out.exists() and not (out.is_dir() and all(path.name in files for path in out.iterdir())):
+        raise BadInput(f"{out} exists and is not a bundle, so it is left alone. Give --out another name.")

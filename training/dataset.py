@@ -1,0 +1,110 @@
+"""A whole file in memory, as the feature path saw each of its rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from features import known_fraud
+from features.encoders import Encoder
+from features.errors import BadInput
+from features.files import Chunk, TransactionFile
+from features.known_fraud import KnownFraud, KnownFrauds
+from features.labels import LabelFeed, spells
+from features.observed import Sources, Values
+from features.profile import Profile
+from features.rows import Doubles, Floats, Integers
+from scoring.backtest import Backtest, frauds_among
+from training.recipe import Recipe
+
+Progress = Callable[[str, float], None]
+_PIECE = 8192
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """In time order. The known-fraud columns of `values` are those under the recipe's own feed."""
+
+    name: str
+    columns: tuple[str, ...]
+    sources: Sources
+    values: Values
+    words: dict[int, str]
+    ids: list[str]
+    time: Doubles
+    amount: Doubles
+    is_fraud: Floats
+    """1, 0, or NaN where unknown."""
+
+    @property
+    def profile(self) -> Profile:
+        return self.sources.profile
+
+    @property
+    def keys(self) -> Integers:
+        return self.values.codes[:, -len(self.profile.keys) :]
+
+    def frauds(self, feed: LabelFeed) -> list[KnownFraud]:
+        return frauds_among(feed, self.ids, self.time, self.amount, self.keys, self.is_fraud)
+
+    def known(self, frauds: list[KnownFraud], rows: Integers) -> Floats:
+        """The known-fraud columns of these rows, had a feed told of just these frauds."""
+        ids = [self.ids[row] for row in rows.tolist()]
+        return KnownFrauds(self.profile, frauds).read(
+            ids, self.time[rows], self.amount[rows], self.keys[rows]
+        )[0]
+
+    def take(self, rows: Integers, known: Floats | None = None) -> Values:
+        """A copy of these rows, with other known-fraud columns if they are given."""
+        numbers = self.values.numbers[rows]
+        if known is not None:
+            numbers[:, -len(known_fraud.feature_names(self.profile)) :] = known
+        return Values(numbers, self.values.codes[rows])
+
+    def encode(self, encoder: Encoder, rows: Integers, known: Floats | None = None) -> Floats:
+        """In pieces, so that the rows are never copied whole at their full width."""
+        matrix = np.empty((len(rows), encoder.encode(self.take(rows[:0])).shape[1]), np.float32)
+        for start in range(0, len(rows), _PIECE):
+            piece = slice(start, start + _PIECE)
+            matrix[piece] = encoder.encode(self.take(rows[piece], None if known is None else known[piece]))
+        return matrix
+
+    def weights(self, rows: Integers, legitimate_weight: float) -> Doubles:
+        return np.where(self.is_fraud[rows] == 1, 1.0, legitimate_weight)
+
+
+def read_dataset(file: TransactionFile, recipe: Recipe, report: Progress) -> Dataset:
+    profile = file._profile
+    if not file.labelled and recipe.reports is None:
+        raise BadInput(
+            f"{file.name} has no label column {profile.label}, so there is nothing to learn from. "
+            "Give a file that has it, or the reports with --labels."
+        )
+    schema = profile.schema(file.columns)
+    sources, backtest = Sources(profile, schema), Backtest(profile, recipe.feed)
+    values = Values(
+        np.empty((file.count, len(sources.numbers)), np.float32),
+        np.empty((file.count, len(sources.categories)), np.int64),
+    )
+    amount, is_fraud = np.empty(file.count), np.empty(file.count, np.float32)
+    ids: list[str] = []
+    words: dict[int, str] = {}
+    for chunk in file.chunks(schema):
+        here = slice(len(ids), len(ids) + len(chunk))
+        read = sources.read(backtest.observe(chunk.rows, chunk.is_fraud))
+        values.numbers[here], values.codes[here] = read.numbers, read.codes
+        amount[here], is_fraud[here] = chunk.rows.amount, _outcomes(chunk, recipe)
+        ids += chunk.rows.ids
+        words |= chunk.rows.words
+        report("Reading", len(ids) / file.count)
+    return Dataset(file.name, file.columns, sources, values, words, ids, file.times, amount, is_fraud)
+
+
+def _outcomes(chunk: Chunk, recipe: Recipe) -> Floats:
+    """The label column. Where that is empty, the standing report decides, and no report means legitimate."""
+    if recipe.reports is None:
+        return chunk.is_fraud
+    reported = np.zeros(len(chunk), np.float32)
+    for row, reports in recipe.feed.of(chunk.rows.ids, chunk.time, chunk.is_fraud).items():
+        reported[row] = any(spell.end == np.inf for spell in spells(reports, float(chunk.time[row])))
+    return np.where(np.isnan(chunk.is_fraud), reported, chunk.is_fraud)

@@ -1,0 +1,26 @@
+"""What the model learns from: training rows as they would look under label feeds of every quality."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from features.encoders import Encoder
+from features.rows import Doubles, Floats, Integers
+from training.dataset import Dataset
+from training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: Integers
+    """A row may stand here several times, each under another feed."""
+    known: Floats | None
+    weights: Doubles
+
+
+def examples_of(data: Dataset, rows: Integers, recipe: Recipe) -> Examples:
+    if "known:" in recipe.left_out:
+        return Examples(rows, None, np.ones(len(rows)))
+    some = rows[::3]
+    known = np.vstack([data.known(data.frauds(recipe.feed), rows), data.known([], some)])
+    return Examples(np.concatenate([rows, some]), known, np.ones(len(known)))

@@ -1,0 +1,140 @@
+"""The figures that a fraud team uses, each with a bootstrap interval."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from features.clock import DAY
+from features.rows import Doubles, Floats, Integers, Mask
+
+RESAMPLES = 200
+TOP_CLIENTS = 100
+_CALIBRATION_BINS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The test rows, in time order, as the bundle scored them."""
+
+    __test__ = False
+
+    time: Doubles
+    amount: Doubles
+    client: Integers
+    is_fraud: Floats
+    weight: Doubles
+    scores: Doubles
+    flagged: Mask
+
+    def take(self, which: Mask | Integers) -> Self:
+        return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(0 < self.is_fraud.sum() < len(self.is_fraud))
+
+
+class Figure(msgspec.Struct, frozen=True):
+    value: float
+    low: float
+    high: float
+    """The 95% interval."""
+
+
+class Figures(msgspec.Struct, frozen=True):
+    rows: int
+    frauds: int
+    auc: Figure
+    average_precision: Figure
+    recall_at_1_percent: Figure
+    calibration_error: Figure
+    precision: Figure
+    """This and the next five are at the bundle's threshold."""
+    recall: Figure
+    f1: Figure
+    accuracy: Figure
+    false_positive_rate: Figure
+    money_caught: Figure
+    top_client_precision: Figure
+
+
+def measure(tested: Tested, resamples: int = RESAMPLES) -> Figures:
+    """Needs both classes. Whole clients are resampled, as their transactions are not independent."""
+    ranking, random = _Ranking(tested), np.random.default_rng(0)
+    clients, client = np.unique(tested.client, return_inverse=True)
+    daily = daily_top_client_precision(tested)
+    values = [*ranking.figures(tested.weight), daily.mean()]
+    samples = []
+    for _ in range(resamples):
+        drawn = np.bincount(random.integers(len(clients), size=len(clients)), minlength=len(clients))
+        samples.append(
+            [*ranking.figures(tested.weight * drawn[client]), random.choice(daily, len(daily)).mean()]
+        )
+    # A resample that lacks a class has no AUC.
+    whole = [sample for sample in samples if not np.isnan(sample[0])] or [values]
+    table = np.vstack([values, np.percentile(whole, [2.5, 97.5], axis=0)]).T.round(6)
+    return Figures(len(client), int(tested.is_fraud.sum()), *(Figure(*row) for row in table.tolist()))
+
+
+def daily_top_client_precision(tested: Tested, top: int = TOP_CLIENTS) -> Doubles:
+    """For each day, the share of frauds among the clients with the highest scores."""
+    shares = []
+    days = tested.time // DAY
+    for rows in np.split(np.arange(len(days)), np.flatnonzero(np.diff(days)) + 1):
+        rows = rows[np.argsort(-tested.scores[rows], kind="stable")]
+        _, first, client = np.unique(tested.client[rows], return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        fraud = (np.bincount(client, tested.is_fraud[rows]) > 0)[order]
+        weight = np.where(fraud, 1.0, tested.weight[rows[first[order]]])
+        checked = np.diff(np.cumsum(weight).clip(max=top), prepend=0)
+        shares.append(checked[fraud].sum() / checked.sum())
+    return np.array(shares)
+
+
+class _Ranking:
+    """Sorts once for all resamples, where scikit-learn would sort for each figure of each."""
+
+    def __init__(self, tested: Tested) -> None:
+        self.fraud, self.legitimate = (
+            np.flatnonzero(tested.is_fraud == 1),
+            np.flatnonzero(tested.is_fraud == 0),
+        )
+        self.fraud = self.fraud[np.argsort(-tested.scores[self.fraud])]
+        self.legitimate = self.legitimate[np.argsort(-tested.scores[self.legitimate])]
+        frauds, others = -tested.scores[self.fraud], -tested.scores[self.legitimate]
+        self.frauds_from = np.searchsorted(frauds, frauds, "right")
+        self.others_above = np.searchsorted(others, frauds, "left")
+        self.others_from = np.searchsorted(others, frauds, "right")
+        self.caught, self.false_alerts = (
+            tested.flagged[self.fraud],
+            np.flatnonzero(tested.flagged[self.legitimate]),
+        )
+        self.money = np.abs(tested.amount[self.fraud])
+        self.bins, self.errors = (
+            np.digitize(tested.scores, _CALIBRATION_BINS),
+            tested.scores - tested.is_fraud,
+        )
+
+    def figures(self, weight: Doubles) -> list[float]:
+        """In the order of `Figures`."""
+        fraud, other = weight[self.fraud], weight[self.legitimate]
+        frauds, others = fraud.sum(), other.sum()
+        if not (frauds and others):
+            return [np.nan] * 10
+        other_sums = np.concatenate([[0], np.cumsum(other)])
+        hits, misses = np.cumsum(fraud)[self.frauds_from - 1], other_sums[self.others_from]
+        caught, false, money = fraud[self.caught].sum(), other[self.false_alerts].sum(), fraud * self.money
+        return [
+            1 - (fraud * (misses + other_sums[self.others_above])).sum() / (2 * frauds * others),
+            (fraud * hits / np.maximum(hits + misses, 1e-12)).sum() / frauds,
+            fraud[misses <= 0.01 * others * (1 + 1e-9)].sum() / frauds,
+            np.abs(np.bincount(self.bins, weight * self.errors)).sum() / (frauds + others),
+            caught / max(caught + false, 1e-12),
+            caught / frauds,
+            2 * caught / (caught + false + frauds),
+            (caught + others - false) / (frauds + others),
+            false / others,
+            money[self.caught].sum() / max(money.sum(), 1e-12),
+        ]

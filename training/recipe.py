@@ -1,0 +1,92 @@
+"""Every choice that training makes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from features.clock import DAY
+from features.errors import BadInput
+from features.labels import LabelFeed, Report
+
+FAMILIES = {"history": "history:", "labels": "known:", "client": "key:"}
+"""What `without` can name, and how the names of its sources begin."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    train_until: int | None = None
+    test_from: int | None = None
+    final: bool = False
+    """Train on every row old enough to have its label, and test on none."""
+    gap: bool = True
+    """Leave one label delay between the training and the test rows."""
+    label_delay: float | None = 7.0 * DAY
+    reports: dict[str, list[Report]] | None = None
+    """Real reports by id, in place of the label column and the delay."""
+    without: frozenset[str] = frozenset()
+    trusted: frozenset[str] = frozenset()
+    """Columns that may seem to give the label away."""
+    legitimate_weight: float = 1.0
+    reduction: str = "none"
+    encoding: str = "default"
+    selection: str = "importance"
+    most_features: int | None = 150
+    imbalance: str = "none"
+    params: Mapping[str, str | float] = field(default_factory=dict)
+    """XGBoost's parameters, laid over the defaults."""
+    trees: int = 600
+    """At most so many: early stopping may settle on fewer."""
+    false_positive_rate: float = 0.01
+    alerts_per_day: float | None = None
+    review_cost: float | None = None
+
+    def __post_init__(self) -> None:
+        faults = {
+            f"--without takes any of {', '.join(FAMILIES)}": self.without - {*FAMILIES},
+            "--final leaves no test rows, so it cannot go with --test-from": (
+                self.final and self.test_from is not None
+            ),
+            "--test-from must be later than --train-until": (
+                self.train_until is not None
+                and self.test_from is not None
+                and self.test_from <= self.train_until
+            ),
+            "--legitimate-weight must be between 0.001 and 1,000,000": (
+                not 1e-3 <= self.legitimate_weight <= 1e6
+            ),
+            "--false-positive-rate must be a share between 0 and 1, such as 0.01": (
+                not 0 < self.false_positive_rate < 1
+            ),
+            "--alerts-per-day must be a number above 0": not _positive(self.alerts_per_day),
+            "--review-cost must be a number above 0": not _positive(self.review_cost),
+            "--trees must be at least 1": self.trees < 1,
+            "--most-features must be at least 1": not _positive(self.most_features),
+        }
+        for fault, found in faults.items():
+            if found:
+                raise BadInput(f"{fault}.")
+
+    @property
+    def feed(self) -> LabelFeed:
+        return LabelFeed(self.label_delay, self.reports)
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The beginnings of the sources that may not be features, each with the reason."""
+        reasons = {FAMILIES[name]: f"--without {name}" for name in sorted(self.without)}
+        if self.legitimate_weight != 1:
+            reasons[FAMILIES["history"]] = "a down-sampled file falsifies history"
+        if self.label_delay is None and self.reports is None:
+            reasons[FAMILIES["labels"]] = "there is no label feed"
+        return reasons
+
+
+def _positive(number: float | None) -> bool:
+    return number is None or 0 < number < float("inf")
+
+
+PAPER = Recipe(
+    gap=False,
+    without=frozenset({"labels"}),
+    params={"max_depth": 12, "eta": 0.02, "subsample": 0.8, "eval_metric": "auc"},
+    trees=500,
+)
