@@ -1,6 +1,5 @@
 """A whole file in memory, as the feature path saw each of its rows."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,11 +12,11 @@ from features.known_fraud import KnownFraud, KnownFrauds
 from features.labels import LabelFeed, spells
 from features.observed import Sources, Values
 from features.profile import Profile
-from features.rows import Doubles, Floats, Integers
+from features.rows import Doubles, Floats, Integers, Mask
 from scoring.backtest import Backtest, frauds_among
+from training.methods import Report
 from training.recipe import Recipe
 
-Progress = Callable[[str, float], None]
 _PIECE = 8192
 
 
@@ -43,6 +42,11 @@ class Dataset:
     @property
     def keys(self) -> Integers:
         return self.values.codes[:, -len(self.profile.keys) :]
+
+    @property
+    def heard(self) -> Mask:
+        """Whether any fraud had been reported by each row's time."""
+        return ~np.isnan(self.values.numbers[:, self.sources.numbers.index(known_fraud.FEED)])
 
     def frauds(self, feed: LabelFeed) -> list[KnownFraud]:
         return frauds_among(feed, self.ids, self.time, self.amount, self.keys, self.is_fraud)
@@ -73,7 +77,7 @@ class Dataset:
         return np.where(self.is_fraud[rows] == 1, 1.0, legitimate_weight)
 
 
-def read_dataset(file: TransactionFile, recipe: Recipe, report: Progress) -> Dataset:
+def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Dataset:
     profile = file._profile
     if not file.labelled and recipe.reports is None:
         raise BadInput(

@@ -12,8 +12,9 @@ from features.labels import LabelFeed
 from features.rows import Floats, Integers, Mask
 from scoring.bundle import Bundle
 from scoring.scorer import Scorer
-from training.dataset import Dataset, Progress
+from training.dataset import Dataset
 from training.figures import Figures, Tested, measure
+from training.methods import Report
 from training.recipe import Recipe
 from training.splits import Split
 
@@ -49,7 +50,7 @@ class Evaluation(msgspec.Struct, frozen=True):
 
 
 def evaluate(
-    bundle: Bundle, data: Dataset, split: Split, recipe: Recipe, report: Progress
+    bundle: Bundle, data: Dataset, split: Split, recipe: Recipe, report: Report
 ) -> tuple[Evaluation, Tested]:
     rows, scorer = split.test, Scorer(bundle)
     encoder = Encoder(data.sources, bundle.manifest.features, bundle.tables)

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from features.encoders import Encoder
-from features.rows import Doubles, Floats, Integers
+from features.rows import Floats, Integers
 from training.dataset import Dataset
 from training.recipe import Recipe
 
@@ -15,12 +14,12 @@ class Examples:
     rows: Integers
     """A row may stand here several times, each under another feed."""
     known: Floats | None
-    weights: Doubles
+    weights: Floats
 
 
-def examples_of(data: Dataset, rows: Integers, recipe: Recipe) -> Examples:
+def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = 0) -> Examples:
     if "known:" in recipe.left_out:
-        return Examples(rows, None, np.ones(len(rows)))
+        return Examples(rows, None, np.ones(len(rows), np.float32))
     some = rows[::3]
     known = np.vstack([data.known(data.frauds(recipe.feed), rows), data.known([], some)])
-    return Examples(np.concatenate([rows, some]), known, np.ones(len(known)))
+    return Examples(np.concatenate([rows, some]), known, np.ones(len(known), np.float32))

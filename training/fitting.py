@@ -25,7 +25,7 @@ DEFAULTS: dict[str, str | float] = {
 }
 PATIENCE = 50
 
-Labelled = tuple[Floats, Floats, Doubles]
+Labelled = tuple[Floats, Floats, Floats]
 """A matrix, with its labels and weights."""
 
 
@@ -76,7 +76,7 @@ def check_params(params: Mapping[str, str | float]) -> None:
             f"--param: the objective must stay {DEFAULTS['objective']}, as scores are probabilities."
         )
     labels = np.arange(8, dtype=np.float32) % 2
-    rows = labels[:, None], labels, np.ones(8)
+    rows = labels[:, None], labels, np.ones(8, np.float32)
     with _refusing():
         Forest(fit(rows, params, 1, lambda _: None, rows))
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from features.clock import DAY
 from features.errors import BadInput
 from features.labels import LabelFeed, Report
+from training.methods import Encoding, Imbalance, Reduction, Selection
 
 FAMILIES = {"history": "history:", "labels": "known:", "client": "key:"}
 """What `without` can name, and how the names of its sources begin."""
@@ -26,11 +27,13 @@ class Recipe:
     trusted: frozenset[str] = frozenset()
     """Columns that may seem to give the label away."""
     legitimate_weight: float = 1.0
-    reduction: str = "none"
-    encoding: str = "default"
-    selection: str = "importance"
-    most_features: int | None = 150
-    imbalance: str = "none"
+    reduction: Reduction = "none"
+    encoding: Encoding = "auto"
+    selection: Selection = "gain"
+    lasting: bool = False
+    """First drop the features whose signal does not last through time."""
+    most_features: int = 150
+    imbalance: Imbalance = "none"
     params: Mapping[str, str | float] = field(default_factory=dict)
     """XGBoost's parameters, laid over the defaults."""
     trees: int = 600
@@ -59,7 +62,7 @@ class Recipe:
             "--alerts-per-day must be a number above 0": not _positive(self.alerts_per_day),
             "--review-cost must be a number above 0": not _positive(self.review_cost),
             "--trees must be at least 1": self.trees < 1,
-            "--most-features must be at least 1": not _positive(self.most_features),
+            "--most-features must be at least 1": self.most_features < 1,
         }
         for fault, found in faults.items():
             if found:
@@ -86,6 +89,8 @@ def _positive(number: float | None) -> bool:
 
 PAPER = Recipe(
     gap=False,
+    reduction="both",
+    encoding="paper",
     without=frozenset({"labels"}),
     params={"max_depth": 12, "eta": 0.02, "subsample": 0.8, "eval_metric": "auc"},
     trees=500,

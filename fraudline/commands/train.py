@@ -8,6 +8,7 @@ from typer import Option
 from features.errors import BadInput
 from fraudline.options import File, Identity, Labels, ProfilePath
 from fraudline.terminal import progress, say
+from training.methods import Encoding, Imbalance, Reduction, Selection
 
 app = typer.Typer()
 
@@ -45,6 +46,11 @@ def train(
     preset: Annotated[
         Literal["default", "paper"], Option(help="'paper' is the papers' recipe. Other flags win over it.")
     ] = "default",
+    reduction: Annotated[Reduction | None, Option(help="Of redundant blocks.  [default: none]")] = None,
+    encoding: Annotated[Encoding | None, Option(help="Of categories.  [default: auto]")] = None,
+    selection: Annotated[Selection | None, Option(help="Of features.  [default: gain]")] = None,
+    lasting: Annotated[bool, Option("--lasting", help="Drop features whose signal does not last.")] = False,
+    imbalance: Annotated[Imbalance | None, Option(help="Evens out the classes.  [default: none]")] = None,
     most_features: Annotated[int | None, _option("N", "Keep at most so many features.", "150")] = None,
     trees: Annotated[int | None, _option("N", "Grow at most so many trees.", "600")] = None,
     param: Annotated[list[str] | None, _option("KEY=VALUE", "A parameter of XGBoost. Repeatable.")] = None,
@@ -74,12 +80,17 @@ def train(
         "false_positive_rate": false_positive_rate,
         "alerts_per_day": alerts_per_day,
         "review_cost": review_cost,
+        "reduction": reduction,
+        "encoding": encoding,
+        "selection": selection,
+        "imbalance": imbalance,
         "most_features": most_features,
         "trees": trees,
     }
     recipe = replace(
         base,
         final=final,
+        lasting=lasting,
         label_delay=None if label_delay.lower() == "none" else duration(label_delay),
         legitimate_weight=legitimate_weight,
         params={**base.params, **dict(map(_parameter, param or ()))},

@@ -1,0 +1,114 @@
+"""From all that a file offers to the features that a model gets, using the training rows alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from features.encoders import Encoder, Feature, Table
+from features.profile import CLIENT
+from features.rows import Floats, Integers
+from training.blocks import reduce_blocks
+from training.dataset import Dataset
+from training.encoding import fit_encoders, past_only
+from training.examples import Examples, examples_of
+from training.leaks import refuse_leaks
+from training.methods import Report
+from training.recipe import Recipe
+from training.selection import select
+from training.splits import Split, split_rows
+
+_SELECTION_EXAMPLES = 60_000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: Dataset
+    recipe: Recipe
+    split: Split
+    features: tuple[Feature, ...]
+    tables: dict[str, Table]
+    dropped: dict[str, str]
+    """Why each other candidate was left out."""
+
+    def matrix(self, rows: Integers, known: Floats | None = None) -> Floats:
+        """Of training rows or of test rows, with other known-fraud columns if they are given."""
+        data, train = self.data, self.split.train
+        matrix = data.encode(Encoder(data.sources, self.features, self.tables), rows, known)
+        if any(feature.kind == "target" for feature in self.features) and len(rows) and rows[0] <= train[-1]:
+            past_only(
+                matrix,
+                self.features,
+                data.sources,
+                data.values.codes[train],
+                data.is_fraud[train],
+                data.weights(train, self.recipe.legitimate_weight).astype(np.float32),
+                data.time[train],
+                self.recipe.label_delay or 0.0,
+                np.searchsorted(train, rows),
+            )
+        return matrix
+
+    def labelled(self, examples: Examples) -> tuple[Floats, Floats, Floats]:
+        return self.matrix(examples.rows, examples.known), self.data.is_fraud[examples.rows], examples.weights
+
+
+def prepare(data: Dataset, recipe: Recipe, report: Report) -> Prepared:
+    split = split_rows(data, recipe)
+    refuse_leaks(data, split.train, recipe.trusted)
+    every = _candidates(data, recipe, split, report)
+    by_name = {feature.name: feature for feature in every.features}
+    report("Selecting features", 0)
+    matrix, is_fraud, weights = every.labelled(examples_of(data, split.fit, recipe, _SELECTION_EXAMPLES))
+    chosen = select(
+        recipe.selection,
+        matrix,
+        list(by_name),
+        is_fraud,
+        weights,
+        report,
+        recipe.most_features,
+        recipe.lasting,
+    )
+    return replace(
+        every, features=tuple(map(by_name.__getitem__, chosen.kept)), dropped=every.dropped | chosen.dropped
+    )
+
+
+def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> Prepared:
+    sources, profile, end = data.sources, data.profile, split.train[-1] + 1
+    numbers, categories = _offered(data, sources.numbers), _offered(data, sources.categories)
+    paper = recipe.encoding == "paper"
+    categories = [n for n in categories if not n.startswith("key:") or (paper and n == f"key:{CLIENT}")]
+    numbers = [name for name in numbers if not (paper and name in profile.coded)]
+    dropped = {
+        name: reason
+        for start, reason in recipe.left_out.items()
+        for name in numbers + categories
+        if name.startswith(start)
+    }
+    if not data.heard[split.train].any():
+        quiet = [name for name in numbers if name.startswith("known:") and name not in dropped]
+        dropped |= dict.fromkeys(quiet, "no label had been reported by the last training row")
+    reduced = reduce_blocks(recipe.reduction, sources, data.values.numbers[:end], report)
+    dropped |= reduced.dropped
+    # A target encoder may hold only the labels that had come by the first test row.
+    due = data.time[split.test[0]] - (recipe.label_delay or 0.0) if len(split.test) else np.inf
+    encoded = fit_encoders(
+        recipe.encoding,
+        sources,
+        [name for name in categories if name not in dropped],
+        data.values.codes[:end],
+        data.words,
+        np.where(data.time[:end] <= due, data.is_fraud[:end], np.float32(np.nan)),
+        data.weights(np.arange(end), recipe.legitimate_weight).astype(np.float32),
+        report,
+    )
+    plain = [Feature(name, "value", (name,)) for name in numbers if name not in dropped]
+    features = (*plain, *reduced.features, *encoded.features)
+    return Prepared(data, recipe, split, features, reduced.tables | encoded.tables, dropped | encoded.dropped)
+
+
+def _offered(data: Dataset, sources: tuple[str, ...]) -> list[str]:
+    """Without the columns that are there only for keys or alerts, or that the file lacks."""
+    columns = data.sources.schema.position
+    return [n for n in sources if n not in columns or (data.profile.is_input(n) and n in data.columns)]
