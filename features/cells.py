@@ -12,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from features.decoding import MAX_TEXT
 from features.errors import BadInput
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers
 from features.values import LARGEST, number_of, text_of
-
-LONGEST_ID = 200
 
 Column = Any
 """An Arrow array, or a list where the values may differ in type."""
@@ -58,6 +57,25 @@ def plain_number(value: object, mark: Mark) -> object:
     return text
 
 
+def any_number(value: object) -> float:
+    """One reading of a number, for callers that ask only whether it is one."""
+    return number_of(plain_number(value, "," if "," in str(value) else "."))
+
+
+def _stack(columns: list[pa.DoubleArray]) -> Doubles:
+    """Each column as a row, NaN where missing. An array's own `to_numpy` would take time to load pandas."""
+    if not columns:
+        return np.empty((0, 0))
+    batch = pa.RecordBatch.from_arrays(columns, [""] * len(columns))
+    stacked: Doubles = batch.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+    return stacked
+
+
+def _within_limits(numbers: Doubles) -> bool:
+    least, most = (ufunc.reduce(numbers, axis=None, initial=0) for ufunc in (np.fmin, np.fmax))
+    return bool(max(-least, most) <= LARGEST)
+
+
 @dataclass(frozen=True)
 class Cells:
     """Every method that finds a wrong value raises BadInput with the file, line, column and cause."""
@@ -88,7 +106,7 @@ class Cells:
             values = [column[row] for row in np.unique(codes, return_index=True)[1].tolist()]
         else:
             encoded = column.dictionary_encode("encode")
-            codes, values = encoded.indices.to_numpy().astype(np.int64), encoded.dictionary.to_pylist()
+            codes, values = np.from_dlpack(encoded.indices).astype(np.int64), encoded.dictionary.to_pylist()
         meanings: list[T] = []
         try:
             for value in values:
@@ -120,14 +138,11 @@ class Cells:
         if self.mark != "." and isinstance(column, pa.StringArray):
             return None
         try:
-            if isinstance(column, list):
-                numbers = np.array(column, np.float64)
-            else:
-                column = column if isinstance(column, pa.DoubleArray) else column.cast(pa.float64())
-                numbers = column.to_numpy(zero_copy_only=False)
+            listed = isinstance(column, list)
+            numbers = np.array(column, np.float64) if listed else _stack([column.cast(pa.float64())])[0]
         except (ValueError, TypeError, OverflowError):
             return None
-        return numbers if numbers.ndim == 1 and not (np.abs(numbers) > LARGEST).any() else None
+        return numbers if numbers.ndim == 1 and _within_limits(numbers) else None
 
     def is_wordy(self, name: str) -> bool:
         """Whether most of the column's distinct values are no numbers."""
@@ -135,9 +150,8 @@ class Cells:
             return False
 
         def vote(value: object) -> int:
-            mark: Mark = "," if "," in str(value) else "."
             try:
-                return 0 if math.isnan(number_of(plain_number(value, mark))) else -1
+                return 0 if math.isnan(any_number(value)) else -1
             except ValueError:
                 return 1
 
@@ -145,42 +159,50 @@ class Cells:
 
     def matrix(self, names: Sequence[str]) -> Doubles:
         """These columns, one to a row of the result. One that the table lacks is all NaN."""
-        matrix = np.empty((len(names), self.count))
+        absent = pa.nulls(self.count, pa.float64())
+        columns = [self.columns.get(name, absent) for name in names]
+        matrix = _stack([column if isinstance(column, pa.DoubleArray) else absent for column in columns])
+        matrix = matrix.reshape(len(names), self.count)
+        trusted = _within_limits(matrix)
         for at, name in enumerate(names):
-            matrix[at] = self.numbers(name) if name in self.columns else np.nan
+            if name in self.columns and not (trusted and isinstance(columns[at], pa.DoubleArray)):
+                matrix[at] = self.numbers(name)
         return matrix
 
     def ids(self, name: str) -> list[str]:
         column = self.columns[name]
         if isinstance(column, pa.StringArray) and not column.null_count:
             longest = pc.max(pc.binary_length(column)).as_py()
-            if pc.all(pc.ascii_is_decimal(column)).as_py() and longest <= LONGEST_ID:
+            if pc.all(pc.ascii_is_decimal(column)).as_py() and longest <= MAX_TEXT:
                 return list(column.to_pylist())
         codes, meanings = self.distinct(name, self._id)
         return [meanings[code] for code in codes.tolist()]
 
     def _id(self, value: object) -> str:
-        if (text := self.text(value)) is None:
+        if (text := self.short_text(value)) is None:
             raise ValueError("but every row needs an id")
-        if len(text) > LONGEST_ID:
-            raise ValueError(f"expected an id of at most {LONGEST_ID} characters")
+        if isinstance(value, float) and abs(value) > 2**53:
+            raise ValueError("which is too long to be exact as a number. Save ids as text")
         return text
 
-    def seconds(self, name: str, profile: Profile) -> Doubles:
-        """A column of times on the profile's clock, with NaN where missing."""
-        if profile.time_format != "datetime":
-            return self.numbers(name) / (1000 if profile.time_format == "epoch_ms" else 1)
-        codes, meanings = self.distinct(name, profile.clock.read)
-        return np.array(meanings, np.float64)[codes]
+    def short_text(self, value: object) -> str | None:
+        if (text := self.text(value)) is not None and len(text) > MAX_TEXT:
+            raise ValueError(f"expected at most {MAX_TEXT} characters")
+        return text
 
-    def times(self, profile: Profile) -> Doubles:
-        times = self.seconds(profile.time, profile)
-        self.refuse(np.isnan(times), profile.time, "but every transaction needs a time")
+    def times(self, name: str, profile: Profile) -> Doubles:
+        """Seconds on the profile's clock. Only a transaction's own time may not be missing."""
+        if profile.time_format == "datetime":
+            codes, meanings = self.distinct(name, profile.clock.read)
+            times = np.array(meanings, np.float64)[codes]
+        else:
+            times = self.numbers(name) / (1000 if profile.time_format == "epoch_ms" else 1)
+        if name == profile.time:
+            self.refuse(np.isnan(times), name, "but every transaction needs a time")
         earliest, latest = profile.times
-        if (outside := (times < earliest) | (times > latest)).any():
-            span = f"{profile.clock.write(earliest)} to {profile.clock.write(latest)}"
-            advice = "Check the profile's time_format and time_range"
-            self.refuse(outside, profile.time, f"expected a time from {span}. {advice}")
+        span = f"{profile.clock.write(earliest)} to {profile.clock.write(latest)}"
+        cause = f"expected a time from {span}. Check the profile's time_format and time_range"
+        self.refuse((times < earliest) | (times > latest), name, cause)
         return times
 
     def amounts(self, name: str) -> Doubles:

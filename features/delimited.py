@@ -14,6 +14,7 @@ import pyarrow.csv
 
 from features.cells import Cells, Mark, mark_of
 from features.errors import BadInput
+from features.narrowing import narrow
 from features.sources import Source
 from features.values import MISSING
 
@@ -110,10 +111,14 @@ class Delimited:
                 yield Cells(columns, table.num_rows, partial(self._where, offset, block), self._mark)
 
     def _parse(self, block: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
-        names = [str(at) for at in range(len(self.header))]
+        width = len(self.header)
+        kept, data = sorted({*map(int, types), width - 1}), None
+        if len(block) > _HEAD and len(kept) < 0.7 * width:
+            data = narrow(block, self._delimiter, width, kept)
+        names = list(map(str, range(width) if data is None else kept))
         try:
             return pyarrow.csv.read_csv(
-                pa.BufferReader(block),
+                pa.BufferReader(block if data is None else data.data),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(

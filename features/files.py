@@ -2,46 +2,21 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Protocol, Self, TypeVar
 
 import numpy as np
 
-from features.cells import Cells
+from features.chunks import Chunk, ahead, in_order, rows_of, take_rows
 from features.errors import BadInput
 from features.labels import Report, add_report
-from features.outgoing import Outgoing, Texts, json_objects
+from features.outgoing import Outgoing, json_objects, partition_keys
 from features.profile import Profile, Schema
-from features.rows import Doubles, Floats, Integers, Rows, Tokens, concatenate
+from features.rows import Doubles, Integers, Rows, concatenate
 from features.sources import Source, find
 from features.tables import Table, hashed, listed, natural
-from features.values import conceal, public_id
 
 __all__ = ["Chunk", "Outgoing", "TransactionFile", "read_labels"]
-
-
-@dataclass(frozen=True)
-class Chunk:
-    rows: Rows
-    is_fraud: Floats
-    """1, 0, or NaN where unknown."""
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def time(self) -> Doubles:
-        return self.rows.time
-
-    def take(self, at: Integers) -> "Chunk":
-        return Chunk(_take(self.rows, at), self.is_fraud[at])
-
-    @staticmethod
-    def concatenate(parts: Sequence["Chunk"]) -> "Chunk":
-        rows = concatenate([part.rows for part in parts])
-        return Chunk(rows, np.concatenate([part.is_fraud for part in parts]))
 
 
 class TransactionFile:
@@ -89,11 +64,11 @@ class TransactionFile:
 
     def chunks(self, schema: Schema, size: int = 8192) -> Iterator[Chunk]:
         """The rows in time order, ties in file order, with their identities joined."""
-        return self._in_order(self._chunks(schema), Chunk.concatenate, size)
+        return ahead(in_order(self._chunks(schema), self._ordered, size))
 
     def messages(self, since: float = -math.inf, size: int = 1000) -> Iterator[Outgoing]:
         """The rows from second `since` on, in the order of `chunks`, as a producer would send them."""
-        return self._in_order(self._messages(since), Outgoing.concatenate, size)
+        return in_order(self._messages(since), self._ordered, size)
 
     def _open(self, source: Source) -> Table:
         table = Table(source, _named(self._profile), self._profile.secret)
@@ -127,9 +102,9 @@ class TransactionFile:
         """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
         profile = self._profile
         id_parts, time_parts = [], []
-        for cells in self._table.read([profile.id, profile.time, profile.amount, profile.label]):
+        for cells in self._table.read(_roles(profile)):
             id_parts.append(hashed(cells.ids(profile.id)))
-            time_parts.append(cells.times(profile))
+            time_parts.append(cells.times(profile.time, profile))
             cells.amounts(profile.amount)
             cells.labels(profile.label)
         if not id_parts:
@@ -162,120 +137,49 @@ class TransactionFile:
         self._table.spell(schema.position)
         identities = self._identity_rows()
         places = {id_: at for at, id_ in enumerate(identities.ids)} if identities else {}
-        exact = [profile.id, profile.time, profile.amount, profile.label, *schema.texts]
-        for cells in self._table.read(exact, schema.numbers):
-            rows = self._rows(cells, schema, cells.times(profile), cells.amounts(profile.amount))
+        for cells in self._table.read([*_roles(profile), *schema.texts], schema.numbers):
+            time, amount = cells.times(profile.time, profile), cells.amounts(profile.amount)
+            rows = rows_of(cells, profile, schema, time, amount)
             if identities:
                 found = np.array([places.get(id_, -1) for id_ in rows.ids])
-                rows.join(np.flatnonzero(found >= 0), _take(identities, found[found >= 0]))
+                rows.join(np.flatnonzero(found >= 0), take_rows(identities, found[found >= 0]))
             yield Chunk(rows, cells.labels(profile.label))
 
     def _identity_rows(self) -> Rows | None:
-        schema, parts = self._profile.identity_schema, []
+        profile, schema, parts = self._profile, self._profile.identity_schema, []
         if self._identities:
-            for cells in self._identities.read([self._profile.id, *schema.texts], schema.numbers):
+            for cells in self._identities.read([profile.id, *schema.texts], schema.numbers):
                 unknown = np.full(cells.count, np.nan)
-                parts.append(self._rows(cells, schema, unknown, unknown))
+                parts.append(rows_of(cells, profile, schema, unknown, unknown))
         return concatenate(parts) if parts else None
 
-    def _rows(self, cells: Cells, schema: Schema, time: Doubles, amount: Doubles) -> Rows:
-        words: dict[int, str] = {}
-        tokens = np.zeros((cells.count, len(schema.texts)), np.int64)
-        for at, name in enumerate(schema.texts):
-            if name in cells.columns:
-                lookup = Tokens(words, secret=name in self._profile.secret)
-                codes, found = cells.distinct(name, lambda value, lookup=lookup: lookup[cells.text(value)])
-                tokens[:, at] = np.array(found, np.int64)[codes]
-        numbers = cells.matrix(schema.numbers).T.astype(np.float32, order="C")
-        return Rows(schema, cells.ids(self._profile.id), time, amount, numbers, tokens, words)
-
     def _messages(self, since: float) -> Iterator[Outgoing]:
-        profile = self._profile
+        profile, schema = self._profile, self._profile.identity_schema
         identities: dict[str, bytes] = {}
         if self._identities:
-            for cells, ids, fields in self._fields(self._identities, profile.identity_schema.position):
-                identities.update(zip(ids, json_objects(cells, *fields), strict=True))
-        every = profile.schema(self.columns).position
-        for cells, ids, (names, texts) in self._fields(self._table, [profile.time, *every], profile.label):
-            time = cells.times(profile)
+            for cells in self._identities.read([profile.id, *schema.texts], schema.numbers):
+                ids = cells.ids(profile.id)
+                identities.update(zip(ids, json_objects(cells, profile, schema, ids), strict=True))
+        schema = profile.schema(self.columns)
+        for cells in self._table.read([*_roles(profile), *schema.texts], schema.numbers):
+            time = cells.times(profile.time, profile)
             if time.max() < since:
                 continue
-            texts[profile.time] = np.arange(cells.count), list(map(profile.clock.write, time.tolist()))
-            transactions = json_objects(cells, names, texts)
-            own = list(map(identities.get, ids))
-            part = Outgoing(ids, time, cells.labels(profile.label), self._keys(cells), transactions, own)
+            ids, keys = cells.ids(profile.id), partition_keys(cells, profile)
+            sent = json_objects(cells, profile, schema, ids, time), list(map(identities.get, ids))
+            part = Outgoing(ids, time, cells.labels(profile.label), keys, *sent)
             yield part if time.min() >= since else part.take(np.flatnonzero(time >= since))
 
-    def _fields(
-        self, table: Table, columns: Iterable[str], *unsent: str
-    ) -> Iterator[tuple[Cells, list[str], tuple[list[str], dict[str, Texts]]]]:
-        profile = self._profile
-        names = [profile.id, *(name for name in columns if name in table)]
-        textual = list(filter(profile.is_text, names))
-        for cells in table.read([profile.id, profile.time, profile.amount, *unsent, *textual], names):
-            ids = cells.ids(profile.id)
-            texts: dict[str, Texts] = {name: cells.distinct(name, cells.text) for name in textual}
-            texts[profile.id] = np.arange(cells.count), list(map(public_id, ids))
-            yield cells, ids, (names, texts)
 
-    def _keys(self, cells: Cells) -> list[bytes | None]:
-        name = self._profile.partition_key
-        if name not in cells.columns:
-            return [None] * cells.count
-
-        def key(value: object) -> bytes | None:
-            text = cells.text(value if self._profile.is_text(name) else cells.number(value))
-            return (
-                None if text is None else (conceal(text) if name in self._profile.secret else text).encode()
-            )
-
-        codes, keys = cells.distinct(name, key)
-        return [keys[code] for code in codes.tolist()]
-
-    def _in_order(
-        self, parts: Iterator["P"], join: Callable[[Sequence["P"]], "P"], size: int
-    ) -> Iterator["P"]:
-        """The parts' rows in time order and in batches of `size`. Only an unordered file is held whole."""
-        held: list[P] = []
-        for part in parts:
-            held.append(part)
-            if self._ordered and sum(map(len, held)) >= size:
-                whole = join(held)
-                end = len(whole) - len(whole) % size
-                for start in range(0, end, size):
-                    yield whole.take(np.arange(start, start + size))
-                held = [whole.take(np.arange(end, len(whole)))]
-        if held:
-            whole = join(held)
-            held.clear()
-            order = np.argsort(whole.time, kind="stable")
-            for start in range(0, len(whole), size):
-                yield whole.take(order[start : start + size])
-
-
-class _Part(Protocol):
-    @property
-    def time(self) -> Doubles: ...
-    def __len__(self) -> int: ...
-    def take(self, at: Integers) -> Self: ...
-
-
-P = TypeVar("P", bound=_Part)
-
-
-def _take(rows: Rows, at: Integers) -> Rows:
-    """The rows with only their own words, or those of a whole file would pile up."""
-    rows = rows.take(at)
-    return replace(
-        rows, words={token: rows.words[token] for token in np.unique(rows.tokens).tolist() if token}
-    )
+def _roles(profile: Profile) -> list[str]:
+    return [profile.id, profile.time, profile.amount, profile.label]
 
 
 def _named(profile: Profile) -> list[str]:
     """Every column that the profile names."""
     lists = profile.identity, profile.categorical, profile.coded, profile.numeric, profile.ignored
     return [
-        *sorted(profile.roles),
+        *_roles(profile),
         *profile.schema().position,
         *profile.secret,
         *(n for x in lists for n in x),
@@ -293,8 +197,9 @@ def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
         cells.refuse(np.isnan(labels), profile.label, "expected 1 for fraud or 0")
         codes, sources = np.zeros(cells.count, np.int64), list[str | None]([None])
         if "source" in table:
-            codes, sources = cells.distinct("source", cells.text)
-        times = cells.seconds("reported_at", profile) if "reported_at" in table else labels * np.nan
+            codes, sources = cells.distinct("source", cells.short_text)
+            sources = [source and source.lower() for source in sources]
+        times = cells.times("reported_at", profile) if "reported_at" in table else labels * np.nan
         for id_, label, code, time in zip(cells.ids(profile.id), labels, codes, times.tolist(), strict=True):
             report = Report(bool(label), None if math.isnan(time) else time, sources[code])
             reports[id_] = add_report(reports.get(id_, ()), report)

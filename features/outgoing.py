@@ -7,13 +7,14 @@ from itertools import chain, pairwise
 import msgspec
 import numpy as np
 import orjson
-from numba import njit
-from numpy.typing import NDArray
 
 from features.cells import Cells
+from features.compiled import compiled
+from features.narrowing import Bytes
+from features.profile import Profile, Schema
 from features.rows import Doubles, Floats, Integers, Mask
+from features.values import conceal, public_id, text_of
 
-Bytes = NDArray[np.uint8]
 Texts = tuple[Integers, Sequence[object]]
 """Each row's place in a list of values. None stands for a missing one."""
 
@@ -44,8 +45,8 @@ class Outgoing:
             [self.identities[row] for row in rows],
         )
 
-    @staticmethod
-    def concatenate(parts: Sequence["Outgoing"]) -> "Outgoing":
+    @classmethod
+    def concatenate(cls, parts: Sequence["Outgoing"]) -> "Outgoing":
         return Outgoing(
             list(chain.from_iterable(part.ids for part in parts)),
             np.concatenate([part.time for part in parts]),
@@ -56,8 +57,34 @@ class Outgoing:
         )
 
 
-def json_objects(cells: Cells, names: Sequence[str], texts: Mapping[str, Texts]) -> list[bytes]:
-    """An object for each row, with these fields in this order. Those not in `texts` are numbers."""
+def partition_keys(cells: Cells, profile: Profile) -> list[bytes | None]:
+    name = profile.partition_key
+    if name not in cells.columns:
+        return [None] * cells.count
+
+    def key(value: object) -> bytes | None:
+        if (text := cells.text(value) if profile.is_text(name) else text_of(cells.number(value))) is None:
+            return None
+        return (conceal(text) if name in profile.secret else text).encode()
+
+    codes, keys = cells.distinct(name, key)
+    return [keys[code] for code in codes.tolist()]
+
+
+def json_objects(
+    cells: Cells, profile: Profile, schema: Schema, ids: list[str], time: Doubles | None = None
+) -> list[bytes]:
+    """For each row an object with its id, its time if given, and the schema's columns that it has."""
+    each = np.arange(cells.count)
+    texts: dict[str, Texts] = {profile.id: (each, list(map(public_id, ids)))}
+    if time is not None:
+        texts[profile.time] = each, list(map(profile.clock.write, time.tolist()))
+    names = [*texts, *(name for name in schema.position if name in cells.columns)]
+    texts |= {name: cells.distinct(name, cells.text) for name in schema.texts if name in cells.columns}
+    return _objects(cells, names, texts)
+
+
+def _objects(cells: Cells, names: Sequence[str], texts: Mapping[str, Texts]) -> list[bytes]:
     encode = msgspec.json.encode
     numbers = np.ascontiguousarray(cells.matrix([name for name in names if name not in texts]).T)
     present = ~np.isnan(numbers)
@@ -77,7 +104,7 @@ def json_objects(cells: Cells, names: Sequence[str], texts: Mapping[str, Texts])
     return [out.data[start:end].tobytes() for start, end in pairwise(ends.tolist())]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _splice(
     out: Bytes, is_text: Mask, present: Mask, digits: Bytes, chosen: Integers, pool: Bytes, starts: Integers
 ) -> Integers:
@@ -87,7 +114,8 @@ def _splice(
     numbers that are present, row by row, each with a comma after it.
     """
     ends = np.zeros(len(present) + 1, np.int64)
-    at = digit = 0
+    at = digit = np.uint64(0)
+    one = np.uint64(1)
     for row in range(len(present)):
         number = text = 0
         for column in range(len(is_text)):
@@ -99,20 +127,22 @@ def _splice(
                 number += 1
                 if not present[row, number - 1]:
                     continue
-            for letter in range(starts[piece], starts[piece + 1]):
+            for letter in range(np.uint64(starts[piece]), np.uint64(starts[piece + 1])):
                 out[at] = pool[letter]
-                at += 1
+                at += one
             if not is_text[column]:
                 while digits[digit] != _COMMA:
                     out[at] = digits[digit]
-                    at += 1
-                    digit += 1
-                digit += 1
-                whole = out[at - 2] == _POINT and out[at - 1] == _ZERO
-                if whole and not (out[at - 3] == _ZERO and out[at - 4] == _MINUS):
-                    at -= 2
+                    at += one
+                    digit += one
+                digit += one
+                # Drop ".0", but for a negative zero, whose sign would go with it.
+                end = np.int64(at)
+                whole = out[end - 2] == _POINT and out[end - 1] == _ZERO
+                if whole and not (out[end - 3] == _ZERO and out[end - 4] == _MINUS):
+                    at -= one + one
         out[ends[row]] = _OPEN
         out[at] = _CLOSE
-        at += 1
+        at += one
         ends[row + 1] = at
     return ends

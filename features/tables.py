@@ -64,6 +64,9 @@ class Table:
     def need(self, names: Iterable[str], reason: str) -> None:
         if lacking := [name for name in names if name not in self.places]:
             has = f"Its columns are {listed(list(self.places))}."
+            if self._secret and not self._spelled:
+                # What was taken for the header may be a row, with a secret in it.
+                has = "Does it have a header?"
             raise BadInput(f"{self.name} has no column {listed(lacking)}. {reason} {has}")
 
     def read(self, texts: Iterable[str], numbers: Iterable[str] = ()) -> Iterator[Cells]:
@@ -74,12 +77,8 @@ class Table:
 
     def wordy(self, names: Sequence[str]) -> list[str]:
         """Those of these columns that hold text in their first rows, as against numbers with a slip."""
-        found = []
-        if names and (cells := next(self.read(self.places), None)):
-            for name in names:
-                if cells.is_wordy(name):
-                    found.append(name)
-        return found
+        cells = next(self.read(self.places), None) if names else None
+        return list(filter(cells.is_wordy, names)) if cells else []
 
     def refuse_repeats(self, id_column: str, hashes: Integers) -> None:
         """Raises BadInput if an id comes twice, given the sorted hashes of all ids."""
