@@ -17,6 +17,7 @@ OUTCOME = """CASE
     WHEN fraud IS NULL THEN 'waiting'
     ELSE iif(fraud, 'fraud', 'legitimate') END"""
 
+_INDEX = "REPLACE INTO words (rowid, text, case_id) VALUES (?, ?, ?)"
 # As seconds, these are the years 68 and 5138.
 _EARLIEST, _LATEST = -6e10, 1e11
 
@@ -56,7 +57,7 @@ def _seconds(value: int | float | str) -> float:
 
 def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
     """Store each alert in its client's case. A repeat, or an older revision, changes nothing."""
-    changed = set()
+    changed, words = set(), []
     for arrival in arrivals:
         alert, id_ = arrival.alert, str(arrival.alert.id)
         values = (
@@ -77,10 +78,12 @@ def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
                 db.execute(update, (*values, number))
         else:
             continue
-        _index(db, number, case, id_, alert.client.text, *alert.fields.values())
+        words.append((number, " ".join([id_, alert.client.text, *alert.fields.values()]), case))
         changed.add(case)
     for case in changed:
         settle(db, case)
+    # Together and last, as FTS5 writes out its index whenever a statement with a trigger comes between.
+    db.executemany(_INDEX, words)
 
 
 def add_unflagged(db: Connection, id_: str, seconds: float, amount: float, score: float, model: str) -> int:
@@ -92,17 +95,13 @@ def add_unflagged(db: Connection, id_: str, seconds: float, amount: float, score
         (id_, case, time.time(), seconds, amount, score, model),
     ).lastrowid
     _count(db, number, +1)
-    _index(db, number, case, id_)
+    db.execute(_INDEX, (number, id_, case))
     return case
 
 
 def _case_of(db: Connection, client: str | None) -> int:
     found = one(db, "SELECT id FROM cases WHERE client = ?", client)
     return int(found or db.execute("INSERT INTO cases (client) VALUES (?)", (client,)).lastrowid or 0)
-
-
-def _index(db: Connection, number: int | None, case: int, *texts: str) -> None:
-    db.execute("REPLACE INTO words (rowid, text, case_id) VALUES (?, ?, ?)", (number, " ".join(texts), case))
 
 
 @contextmanager

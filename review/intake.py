@@ -15,7 +15,7 @@ from stream.clients.kafka import consumer, ensure_topics
 
 log = logging.getLogger(__name__)
 
-BATCH = 1000
+BATCH = 3000
 _CHECK_SECONDS = 5
 
 
