@@ -30,7 +30,7 @@ class TransactionFile:
         self._profile = profile
         self._table = self._open(source)
         self._identities = self._open(twin) if twin else None
-        self._check_roles()
+        self._check_roles(identity is not None)
         self.labelled = profile.label in self._table
         named = set(_named(profile))
         self._wordy = self._table.wordy([name for name in self._table.places if name not in named])
@@ -78,7 +78,7 @@ class TransactionFile:
             table.spell(filter(None, (next(filter(pattern.fullmatch, forms), None) for forms in cases)))
         return table
 
-    def _check_roles(self) -> None:
+    def _check_roles(self, identities_named: bool) -> None:
         profile, table, identities = self._profile, self._table, self._identities
         if profile.time not in table and profile.amount not in table:
             if identities and profile.time in identities:
@@ -93,7 +93,7 @@ class TransactionFile:
         table.need([profile.id, profile.time, profile.amount], advice)
         if identities:
             identities.need([profile.id], "Identities are joined by it.")
-            if not any(name in identities for name in profile.identity):
+            if identities_named and not any(name in identities for name in profile.identity):
                 raise BadInput(
                     f"{identities.name} has none of the columns that the profile lists as identity."
                 )

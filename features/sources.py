@@ -87,6 +87,7 @@ def find(path: Path, kind: str = "transaction") -> tuple[Source, Source | None]:
             raise BadInput(f"{path} {cause}.{_listing(held)}{advice}")
         twin = re.sub("transaction(s?)", lambda m: "identities" if m[1] else "identity", _stem(chosen[0]))
         twins = [source for source in held if _stem(source) == twin != _stem(chosen[0])]
+        twins = [source for source in twins if source.member or source.path.stat().st_size]
         if len(twins) > 1:
             twins = [source for source in twins if _place(source) == _place(chosen[0])] or twins
         return _unzipped(chosen[0]), _unzipped(twins[0]) if twins else None

@@ -33,12 +33,15 @@ class Table:
         self.name = source.name
         self._secret = secret
         self._format = open_format(source, lambda cell: fold(cell) in folded)
+        # Where no known name is in it, what was taken for the header may be a row, with a secret.
+        self._quotable = not secret or not folded.isdisjoint(map(fold, self._format.header))
         self._spelled: set[str] = set()
         self.places: dict[str, int] = {}
         """Each column's place in the file's header."""
         for at, name in enumerate(cell.strip() for cell in self._format.header):
             if name in self.places:
-                raise BadInput(f"{self.name} has two columns named {name}. Rename or remove one.")
+                which = f"named {name}" if self._quotable else "of one name, or no header"
+                raise BadInput(f"{self.name} has two columns {which}. Rename or remove one.")
             if name in names or not (_UNNAMED.fullmatch(name) or (name in _ROW_NUMBERS and not self.places)):
                 self.places[name] = at
         self.spell(names)
@@ -63,10 +66,7 @@ class Table:
 
     def need(self, names: Iterable[str], reason: str) -> None:
         if lacking := [name for name in names if name not in self.places]:
-            has = f"Its columns are {listed(list(self.places))}."
-            if self._secret and not self._spelled:
-                # What was taken for the header may be a row, with a secret in it.
-                has = "Does it have a header?"
+            has = f"Its columns are {listed(list(self.places))}." if self._quotable else "Has it a header?"
             raise BadInput(f"{self.name} has no column {listed(lacking)}. {reason} {has}")
 
     def read(self, texts: Iterable[str], numbers: Iterable[str] = ()) -> Iterator[Cells]:
