@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
-from sklearn.decomposition import PCA
 
 from features.encoders import Feature, Table, projection
 from features.observed import Sources
@@ -59,6 +58,8 @@ class Block:
 
     def component(self) -> Table | None:
         """The first principal component of the standardised columns, if they vary."""
+        from sklearn.decomposition import PCA  # Slow to import, and `explore` has no use for it.
+
         standard, centres, scales = self._standard()
         if not standard.any():
             return None
@@ -67,7 +68,9 @@ class Block:
     def _standard(self) -> tuple[Doubles, Doubles, Doubles]:
         values = self.values.astype(np.float64) if len(self.values) else np.zeros((1, len(self.columns)))
         centres, scales = values.mean(axis=0), values.std(axis=0)
-        scales[scales == 0] = 1
+        # A mean of equal values may be off in its last bit, which scaling would blow up.
+        flat = np.ptp(values, axis=0) == 0
+        centres[flat], scales[flat] = values[0, flat], 1
         return (values - centres) / scales, centres, scales
 
 
@@ -88,16 +91,18 @@ def find_blocks(pattern: str | None, names: Sequence[str], numbers: Floats) -> l
     for group in groups:
         values = rows[:, group]
         whole = ~np.isnan(values).any(axis=1)
-        blocks.append(Block(tuple(names[at] for at in group), float(1 - whole.mean()), values[whole]))
+        blocks.append(Block(tuple(names[at] for at in group), float((~whole).mean()), values[whole]))
     return blocks
 
 
 def spans(columns: Sequence[str]) -> str:
     """Numbered columns in short: "a1-a3, a7"."""
-    numbers = [int(match[0]) if (match := re.search(r"\d+$", name)) else -1 for name in columns]
-    runs = [
-        [columns[at] for at in run] for _, run in groupby(range(len(columns)), lambda at: numbers[at] - at)
-    ]
+
+    def run_of(at: int) -> object:
+        stem = columns[at].rstrip("0123456789")
+        return at if stem == columns[at] else (stem, int(columns[at][len(stem) :]) - at)
+
+    runs = [[columns[at] for at in run] for _, run in groupby(range(len(columns)), run_of)]
     return ", ".join("-".join(dict.fromkeys((run[0], run[-1]))) for run in runs)
 
 

@@ -40,6 +40,7 @@ def write_explore_report(path: Path, survey: Survey, profile: Profile, report: R
     write_page(
         path,
         "explore.html",
+        name=Path(survey.name).name,
         survey=survey,
         profile=profile,
         first=profile.clock.words(survey.time[0]),

@@ -60,7 +60,7 @@ def write_model_report(
     importance: Mapping[str, float],
     dropped: Mapping[str, str],
 ) -> None:
-    """`y`, `scores`, `amount` and `weight` are of the held-out rows that `period` names. There may be none."""
+    """The arrays are of the held-out rows that `period` names. There may be none."""
     total = sum(importance.values()) or 1
     shares = [(feature, importance.get(feature.name, 0) / total) for feature in manifest.features]
     by_reason = groupby(dropped, dropped.__getitem__)
