@@ -18,10 +18,8 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from confluent_kafka.admin import AdminClient
-
 from review.database import one
-from stream.clients.kafka import ensure_topics, producer
+from stream.clients.kafka import admin, ensure_topics, producer
 from stream.settings import Settings
 from tests.review.made_up import alert
 from tests.servers.choice import running_servers
@@ -112,8 +110,8 @@ def main():
             finally:
                 desk.terminate()
         if servers.real:
-            admin = AdminClient({"bootstrap.servers": servers.kafka})
-            for deletion in admin.delete_topics(topics).values():
+            client = admin(settings)
+            for deletion in client.delete_topics(topics).values():
                 deletion.result()
 
 

@@ -17,13 +17,8 @@ from stream.messages import decode_alert
 LIFETIMES = (HOUR, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 
 
-def _current(lists: Lists) -> list[Entry]:
-    now = time.time()
-    return sorted((entry for entry in lists.entries() if entry.expires > now), key=lambda e: e.expires)
-
-
 def show_lists(visit: Visit) -> web.Response:
-    return visit.render("lists.html", entries=_current(Lists(visit.desk.namespace)))
+    return visit.render("lists.html", entries=Lists(visit.desk.namespace).entries())
 
 
 def new_entry(visit: Visit) -> web.Response:
@@ -63,7 +58,7 @@ def new_entry(visit: Visit) -> web.Response:
             author=visit.author,
             expires=time.time() + lifetime,
         )
-        for other in _current(lists):
+        for other in lists.entries():
             if (other.key, other.value) == (key, entry.value):
                 raise verdicts.Conflict(
                     f"{other.author} has already put {other.text} on the {other.action} list. "

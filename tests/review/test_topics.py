@@ -5,14 +5,14 @@ import socket
 import sqlite3
 from contextlib import closing
 
-import msgspec
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from features.profile import load_profile
-from review.database import fact, one, set_fact
+from review.database import fact, one
 from review.intake import read_alerts
 from stream.clients.kafka import consumer, ensure_topics, producer
+from stream.clients.namespace import Namespace
 from tests.review.made_up import alert, store
 from tests.review.visitor import Visitor, address_of
 from tests.waiting import wait_for
@@ -60,13 +60,14 @@ def test_kill_9_loses_and_doubles_nothing(settings, database, start):
 
 def test_a_verdict_given_while_kafka_is_down_is_sent_while_redis_is(settings, database, start, dead_address):
     store(database, alert(1, "a"), alert("x-2", "a"))
-    with database.write() as db:
-        set_fact(db, "profile", msgspec.json.encode(load_profile()))
+    Namespace(settings).claim(load_profile())
     first = start("--kafka", dead_address)
     ana = Visitor(address_of(first), "Ana")
     ana.judge(1, "fraud", 1)
     ana.judge(1, "fraud", "x-2")
     assert "Ana undid" in ana.post("/undo", action=2).text
+    with closing(sqlite3.connect(database.path)) as db:
+        wait_for(lambda: fact(db, "profile"), "the desk's copy of the profile")
     first.kill()
     first.wait()
 
