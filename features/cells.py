@@ -2,11 +2,10 @@
 
 import json
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,52 +13,14 @@ import pyarrow.compute as pc
 
 from features.decoding import MAX_TEXT
 from features.errors import BadInput
+from features.notations import Mark, any_number, mark_among, plain_date, plain_number, plain_text
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers
 from features.values import LARGEST, number_of, text_of
 
 Column = Any
 """An Arrow array, or a list where the values may differ in type."""
-Mark = Literal[".", ",", None]
-"""A table's decimal mark, or None where nothing in it tells."""
 T = TypeVar("T")
-
-_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-_POINT = re.compile(r"[-+]?(\d*\.\d+|[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+(\.\d+)?)([eE][-+]?\d+)?")
-_COMMA = re.compile(r"[-+]?(\d*,\d+|[1-9]\d{0,2}([.' \xa0\u202f]\d{3})+(,\d+)?)([eE][-+]?\d+)?")
-_GROUPING = re.compile(r"[.,' \xa0\u202f]")
-_PLAIN_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
-
-
-def mark_of(text: str) -> Mark:
-    """The decimal mark that this cell shows beyond doubt."""
-    if _EITHER.fullmatch(text):
-        return None
-    if "." in text and _POINT.fullmatch(text):
-        return "."
-    return "," if "," in text and _COMMA.fullmatch(text) else None
-
-
-def plain_number(value: object, mark: Mark) -> object:
-    """A number as people write it, "1.234,5", as a program does. Raises ValueError if it can be two."""
-    if not isinstance(value, str):
-        return value
-    text = value.strip().replace("\u2212", "-")
-    if either := _EITHER.fullmatch(text):
-        if either[1] != mark:
-            whole, part = text.replace(either[1], ""), text.replace(",", ".")
-            raise ValueError(f"which can be {whole} or {part}. Save numbers without thousands separators")
-        return text.replace(",", ".")
-    for decimal, pattern in ((".", _POINT), (",", _COMMA)):
-        if pattern.fullmatch(text):
-            whole, found, part = text.partition(decimal)
-            return _GROUPING.sub("", whole) + ("." if found else "") + part
-    return text
-
-
-def any_number(value: object) -> float:
-    """One reading of a number, for callers that ask only whether it is one."""
-    return number_of(plain_number(value, "," if "," in str(value) else "."))
 
 
 def _stack(columns: list[pa.DoubleArray]) -> Doubles:
@@ -115,13 +76,8 @@ class Cells:
             raise self.fault(int(np.argmax(codes == len(meanings))), name, str(error)) from None
         return codes, meanings
 
-    def plain_text(self, value: object) -> object:
-        """A number in a text column has the table's decimal mark too: "315,0" is the key 315."""
-        commas = self.mark == "," and isinstance(value, str) and _PLAIN_COMMA.fullmatch(value)
-        return str(value).replace(",", ".") if commas else value
-
     def text(self, value: object) -> str | None:
-        return text_of(self.plain_text(value))
+        return text_of(plain_text(value, self.mark))
 
     def number(self, value: object) -> float:
         return number_of(plain_number(value, self.mark))
@@ -129,7 +85,8 @@ class Cells:
     def numbers(self, name: str) -> Doubles:
         if (numbers := self._plain_numbers(name)) is not None:
             return numbers
-        codes, meanings = self.distinct(name, self.number)
+        mark = mark_among(self.distinct(name, lambda value: value)[1], self.mark)
+        codes, meanings = self.distinct(name, lambda value: number_of(plain_number(value, mark)))
         return np.array(meanings, np.float64)[codes]
 
     def _plain_numbers(self, name: str) -> Doubles | None:
@@ -193,7 +150,7 @@ class Cells:
     def times(self, name: str, profile: Profile) -> Doubles:
         """Seconds on the profile's clock. Only a transaction's own time may not be missing."""
         if profile.time_format == "datetime":
-            codes, meanings = self.distinct(name, profile.clock.read)
+            codes, meanings = self.distinct(name, lambda value: profile.clock.read(plain_date(value)))
             times = np.array(meanings, np.float64)[codes]
         else:
             times = self.numbers(name) / (1000 if profile.time_format == "epoch_ms" else 1)

@@ -12,9 +12,10 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.csv
 
-from features.cells import Cells, Mark, mark_of
+from features.cells import Cells
 from features.errors import BadInput
 from features.narrowing import narrow
+from features.notations import Mark, mark_of
 from features.sources import Source
 from features.values import MISSING
 
@@ -70,7 +71,7 @@ class Delimited:
             head = head[: _last_line_end(head, len(head))]
         mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         text = decoded(source, mark, head[mark:])
-        if "\0" in text:
+        if "\0" in text[:4]:
             raise BadInput(f"{source.name} is not UTF-8 text. Save it as CSV (UTF-8).")
         lines = io.StringIO(text, newline="").readlines()
         self._delimiter, header, used = _find_header(source, lines, known)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from features.clock import TimeFormat
+from features.clock import DAY, TimeFormat
 from features.errors import BadInput
 from features.profile import SINCE, load_profile
 from features.rows import Doubles
@@ -80,6 +80,8 @@ def draft(path: Path, identity: Path | None = None) -> str:
     shown = [column for column in categorical if column not in secret][:3]
     unlabelled = "" if label else "  # No column looks like a label, and training needs one."
     undated = "" if seconds is not None else "  # Save the times in the form 2018-04-01 13:30:00."
+    if time.numbers is not None and np.nanmax(time.numbers) < DAY:
+        undated = "  # If these count hours or days, turn them into seconds first."
     return f"""\
 # A draft from the first {len(id_.codes):,} rows. Every line is a guess: check it.
 # Any column that is not named here is a numeric input.
@@ -113,7 +115,7 @@ ignored = {_reasons(ignored)}
 
 def _as_label(column: Sample) -> tuple[object, ...]:
     flag = column.numbers is not None and set(column.present) <= {"0", "1", "T", "F"}
-    named = column.called(_LABEL) and len(column.present) <= 2
+    named = column.called(_LABEL) and len(column.present) <= 3
     return named, flag, column.called(r"\w*fraud\w*"), -len(column.name)
 
 
@@ -132,7 +134,7 @@ def _as_time(column: Sample) -> tuple[object, ...]:
 def _as_amount(column: Sample) -> tuple[object, ...]:
     named = column.called(_AMOUNT), column.called(_MONEY)
     able = named[0] or (column.numbers is not None and (named[1] or not column.whole))
-    return able, column.numbers is not None, *named, None not in column.values
+    return able, *named, column.numbers is not None, None not in column.values
 
 
 def _as_id(column: Sample) -> tuple[object, ...]:

@@ -20,7 +20,7 @@ class Format(Protocol):
     """The columns as the file spells them. A nested one is a dotted path."""
 
     def read(self, texts: Mapping[str, int], numbers: Mapping[str, int]) -> Iterator[Cells]:
-        """The columns at these places of the header, under these names. Blank rows are left out."""
+        """The columns at these places of the header, under these names."""
 
 
 def open_format(source: Source, known: Callable[[str], bool]) -> Format:

@@ -7,9 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from features.cells import Cells, any_number
+from features.cells import Cells
 from features.clock import Clock
 from features.errors import BadInput
+from features.notations import any_number, plain_date
 from features.rows import Doubles, Integers
 from features.tables import Table
 
@@ -48,7 +49,11 @@ class Sample:
 
     @cached_property
     def dates(self) -> Doubles | None:
-        return self._read(Clock("datetime").read) if self.numbers is None else None
+        return (
+            self._read(lambda value: Clock("datetime").read(plain_date(value)))
+            if self.numbers is None
+            else None
+        )
 
     @property
     def whole(self) -> bool:

@@ -1,6 +1,7 @@
 """A table of any format, with its columns under the names that a profile or a bundle gives them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ _ROW_NUMBERS = ("index", "level_0", "X")
 
 def fold(name: str) -> str:
     """What stays of a name however it is spelled: "id-01", "ID_01" and " id 01" are one column."""
-    return re.sub(r"[\s_.\-\ufeff]", "", name).casefold()
+    return re.sub(r"[\s_.\-\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def natural(name: str) -> tuple[list[str], str]:

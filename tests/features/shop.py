@@ -78,6 +78,12 @@ def _grouped(value):
     return "1.234,50" if value == 1234.5 else _commas(value)
 
 
+def _dated(form):
+    return lambda value: (
+        form.format(value, value + timedelta(hours=2)) if isinstance(value, datetime) else value
+    )
+
+
 def _as_r(rows, index_heading):
     def spell(value):
         if isinstance(value, str | datetime):
@@ -125,7 +131,7 @@ def _parquet(table):
 
 def _narrow_parquet(rows):
     frame = pd.DataFrame(rows).iloc[::-1].sort_index()
-    kinds = {name: "float32" for name in ("amount", "customer", "id_01")} | {"channel": "category"}
+    kinds = dict.fromkeys(("amount", "customer", "id_01"), "float32") | {"channel": "category"}
     frame = frame.astype({name: kind for name, kind in kinds.items() if name in frame})
     return _parquet(pa.Table.from_pandas(frame, preserve_index=True))
 
@@ -153,6 +159,10 @@ FORMS = {
     "all-quoted.csv": lambda rows: text(rows, quoting=csv.QUOTE_ALL),
     "decimal-commas.csv": lambda rows: text(rows, _commas, delimiter=";"),
     "grouped-thousands.csv": lambda rows: "sep=;\n" + text(rows, _grouped, delimiter=";"),
+    "german-dates.csv": lambda rows: text(rows, _dated("{0.day}.{0.month}.{0.year} {0.hour}:{0:%M:%S}")),
+    "named-months.csv": lambda rows: text(rows, _dated("{0:%d %b %Y %H:%M:%S}")),
+    "slashed-dates.csv": lambda rows: text(rows, _dated("{0:%Y/%m/%d %H:%M:%S} UTC")),
+    "zoned-dates.csv": lambda rows: text(rows, _dated("{1:%Y-%m-%dT%H:%M:%S}.000+02:00")),
     "semicolons-and-points.csv": lambda rows: text(rows, delimiter=";"),
     "upper-case.csv": lambda rows: text(rows, header=str.upper),
     "lower-case.csv": lambda rows: text(rows, header=str.lower),

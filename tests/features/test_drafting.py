@@ -1,4 +1,5 @@
 import random
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,7 @@ def handbook_rows():
     return [
         {
             "TRANSACTION_ID": row,
-            "TX_DATETIME": f"2018-04-{1 + seconds // 86400:02} {seconds // 3600 % 24:02}:{seconds // 60 % 60:02}",
+            "TX_DATETIME": datetime(2018, 4, 1) + timedelta(seconds=seconds),
             "CUSTOMER_ID": chance.randrange(50),
             "TERMINAL_ID": chance.randrange(100),
             "TX_AMOUNT": round(chance.uniform(1, 200), 2),

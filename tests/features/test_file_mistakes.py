@@ -53,7 +53,10 @@ AT_OPENING = {
     "long id": (text(changed(order_id="1" * 201)), "expected at most 200 characters"),
     "inexact id": (json_lines(changed(order_id=1e17)), "line 41: order_id is 1e+17, which is too long"),
     "no time": (text(changed(paid_at=None)), "line 42: paid_at is empty"),
-    "either date": (text(changed(paid_at="01/02/2024")), 'line 42: paid_at is "01/02/2024", expected a date'),
+    "either date": (
+        text(changed(paid_at="01/02/2024")),
+        'line 42: paid_at is "01/02/2024", a form in which day or month',
+    ),
     "absurd time": (
         text(changed(paid_at="2200-01-01")),
         'line 42: paid_at is "2200-01-01", expected a time from',
@@ -65,6 +68,11 @@ AT_OPENING = {
         COMMAS(changed(amount="1.234")),
         'line 42: amount is "1.234", which can be 1234 or 1.234',
     ),
+    "both marks": (
+        'order_id,paid_at,amount\n1,2024-01-01,1.234\n2,2024-01-01,"1,5"\n3,2024-01-01,2.5',
+        "line 2: amount",
+    ),
+    "no such day": (text(changed(paid_at="31.02.2024")), 'line 42: paid_at is "31.02.2024", expected a date'),
     "no clue to the mark": ("order_id;paid_at;amount\n1;2024-01-01;1.234\n", "line 2: amount is"),
     "odd label": (text(changed(fraud=2)), 'line 42: fraud is "2", expected 1 for fraud or 0'),
     "lines above": (
