@@ -113,10 +113,10 @@ class Delimited:
 
     def _parse(self, block: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
         width = len(self.header)
-        kept, data = sorted({*map(int, types), width - 1}), None
+        kept, data = sorted(map(int, types)), None
         if len(block) > _HEAD and len(kept) < 0.7 * width:
             data = narrow(block, self._delimiter, width, kept)
-        names = list(map(str, range(width) if data is None else kept))
+        names = list(map(str, range(width) if data is None else [*kept, width]))
         try:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(block if data is None else data.data),

@@ -180,7 +180,7 @@ def test_cutting_columns_out_of_a_large_block_changes_nothing(ending, made_up, t
     few, every = (
         next(file.chunks(ieee.schema(columns), 10**6)).rows
         for file in [TransactionFile(large, ieee)]
-        for columns in (file.columns[::5], file.columns)
+        for columns in (file.columns[::-5], file.columns)
     )
     for name in few.schema.numbers:
         np.testing.assert_array_equal(few.number(name), every.number(name))
