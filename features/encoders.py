@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from features.compiled import compiled
-from features.rows import Floats, Integers
 from features.observed import Sources, Values
+from features.rows import Floats, Integers
 
 Kind = Literal["value", "label", "frequency", "one-hot", "target", "projection"]
 
@@ -94,7 +94,8 @@ def _project(numbers: Floats, columns: Integers, table: Table, target: int, out:
     for row in range(len(numbers)):
         total, present = 0.0, False
         for at in range(len(columns)):
-            if not np.isnan(value := numbers[row, columns[at]]):
+            value = numbers[row, columns[at]]
+            if not np.isnan(value):
                 total += (value - table[at].centre) * table[at].weight
                 present = True
         out[row, target] = total if present else np.nan

@@ -72,8 +72,8 @@ class History:
         _advance(rows.time, rows.amount, np.ascontiguousarray(tracked), slots, states, horizon, features)
         return features.reshape(len(rows), len(self.names))
 
-    def unpack(self, stored: list[bytes | None]) -> States:
-        return np.array([state or b"" for state in stored], self._bytes).view(self.life).reshape(-1, 2)
+    def unpack(self, stored: list[bytes]) -> States:
+        return np.array(stored, self._bytes).view(self.life).reshape(-1, 2)
 
     def pack(self, states: States) -> list[bytes]:
         """Trailing zeros are dropped, so an empty second life takes no room."""

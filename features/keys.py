@@ -9,8 +9,8 @@ from features.clock import DAY
 from features.compiled import compiled
 from features.errors import BadInput
 from features.profile import CLIENT, SINCE, Profile, column_of
-from features.rows import Floats, Integers, Mask, Rows, Tokens
-from features.values import number_of, token_of
+from features.rows import Floats, Integers, Mask, Rows
+from features.values import conceal, number_of, text_of, token_of
 
 ABSENT = 0
 """A link that the transaction does not have: all its parts are missing, or all its identity parts."""
@@ -98,18 +98,27 @@ class Keys:
     def of_fields(self, name: str, fields: Mapping[str, str]) -> int:
         codes = np.zeros((1, len(self.profile.key_parts)), np.int64)
         for part in self.profile.keys[name]:
-            at, value = self.profile.key_parts.index(part), fields.get(part, "")
-            if at in self._texts:
-                secret = part in self.profile.secret and not re.fullmatch("#[0-9a-f]{20}", value.strip())
-                codes[0, at] = Tokens({}, secret)[value]
-                continue
-            try:
-                codes[0, at] = codes_of(np.array([number_of(value)], np.float32))[0]
-            except ValueError as error:
-                raise BadInput(f'{part} is "{value}", {error}.') from None
-        return int(
-            mix(codes, self._member, self._needed, self._seeds)[0, list(self.profile.keys).index(name)]
-        )
+            at = self.profile.key_parts.index(part)
+            if (text := _typed(self.profile, part, fields)) is not None:
+                codes[0, at] = (
+                    token_of(text) if at in self._texts else codes_of(np.array([text], np.float32))[0]
+                )
+        keys = mix(codes, self._member, self._needed, self._seeds)
+        return int(keys[0, list(self.profile.keys).index(name)])
+
+
+def _typed(profile: Profile, part: str, fields: Mapping[str, str]) -> str | None:
+    """A part's value in its one spelling. A secret may be typed plain, or be concealed already."""
+    value = fields.get(part, "")
+    try:
+        if not profile.is_text(column_of(part)):
+            return None if np.isnan(number := np.float32(number_of(value))) else number_text(number)
+        text = text_of(value)
+    except ValueError as error:
+        raise BadInput(f"The value of {part} cannot be right: {error}.") from None
+    return (
+        conceal(text) if text and part in profile.secret and not re.fullmatch("#[0-9a-f]{20}", text) else text
+    )
 
 
 def key_of(profile: Profile, name: str, fields: Mapping[str, str]) -> int:
@@ -124,10 +133,8 @@ def key_of(profile: Profile, name: str, fields: Mapping[str, str]) -> int:
 
 def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
     """A key in words: "card1 9633 and addr1 315". It names columns, since a key may pool several people."""
-    *most, last = (
-        f"{part} {fields[part]}" if fields.get(part) else f"no {column_of(part)}"
-        for part in profile.keys[name]
-    )
+    typed = ((part, _typed(profile, part, fields)) for part in profile.keys[name])
+    *most, last = (f"{part} {text}" if text else f"no {column_of(part)}" for part, text in typed)
     return f"{', '.join(most)} and {last}" if most else last
 
 

@@ -64,8 +64,8 @@ class Sources:
         self._splits = {name: split for name, split in profile.splits.items() if split.column in schema.texts}
         self._split_numbers = [name for name, split in self._splits.items() if split.numeric]
         self._split_texts = [name for name, split in self._splits.items() if not split.numeric]
-        known = known_fraud.feature_names(profile)
-        self.numbers = (*schema.numbers, *DERIVED, *self._split_numbers, *self.history.names, *known)
+        self.known = known_fraud.feature_names(profile)
+        self.numbers = (*schema.numbers, *DERIVED, *self._split_numbers, *self.history.names, *self.known)
         keys = (f"key:{name}" for name in profile.keys)
         self.categories = (*schema.texts, *self._coded, *self._split_texts, *keys)
         self._number_at = {name: at for at, name in enumerate(self.numbers)}

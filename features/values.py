@@ -13,6 +13,8 @@ TRUE = frozenset({"T", "TRUE", "True", "true"})
 FALSE = frozenset({"F", "FALSE", "False", "false"})
 LARGEST = 1e15
 """No number may pass this size: its square must still fit the 32-bit floats of history."""
+LONGEST = 1000
+"""Characters in a text that is read. An alert may quote it several times, and must fit a Kafka message."""
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _PLAIN_ID = re.compile(r"0|[1-9][0-9]{0,14}")
@@ -25,6 +27,8 @@ def text_of(value: object) -> str | None:
     """
     if isinstance(value, str):
         text = value.strip()
+        if len(text) > LONGEST:
+            raise ValueError(f"expected at most {LONGEST:,} characters")
         if text in MISSING:
             return None
         if text in TRUE or text in FALSE:

@@ -24,5 +24,16 @@ def main() -> None:
     try:
         app(prog_name="fraudline")
     except Failure as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)
+        _fail(str(error), 2 if isinstance(error, BadInput) else 1)
+    except Exception as error:
+        # Only a command that has failed pays for this import.
+        from stream.outages import OUTAGES, outage_words
+
+        if not isinstance(error, OUTAGES):
+            raise
+        _fail(f"{outage_words(error)[1].rstrip('.')}. `fraudline doctor` checks the servers and settings.", 1)
+
+
+def _fail(message: str, code: int) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(code)

@@ -6,9 +6,9 @@ from features.history import History, States
 from features.keys import Keys
 from features.known_fraud import KnownFraud, KnownFrauds, pack_links
 from features.labels import LabelFeed, spells
+from features.observed import Observed
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Rows
-from features.observed import Observed
 
 
 def frauds_among(

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from features.encoders import Encoder
-from features.rows import Doubles, Floats, Mask
 from features.observed import Observed, Sources, Values
+from features.rows import Doubles, Floats, Mask
 from scoring.booster import xgboost
 from scoring.bundle import MODEL, Bundle
 from scoring.forest import Forest

@@ -11,6 +11,7 @@ from features.errors import BadInput
 Topic = Literal["transactions", "identities", "labels", "scores", "alerts", "dead-letters"]
 INPUTS: tuple[Topic, ...] = ("transactions", "identities", "labels")
 TOPICS: tuple[Topic, ...] = (*INPUTS, "scores", "alerts", "dead-letters")
+MAX_BATCH = 10_000
 
 
 class Settings(BaseSettings):
@@ -31,7 +32,7 @@ class Settings(BaseSettings):
     alerts_topic: str | None = None
     dead_letters_topic: str | None = None
 
-    batch_size: Annotated[int, Field(ge=1, le=10_000)] = 2000
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 2000
     late_window: str = "10m"
     late_count: Annotated[int, Field(ge=0)] = 200_000
     http_host: str = "127.0.0.1"

@@ -1,0 +1,48 @@
+"""Alerts as a table on standard output that grows as they come."""
+
+import shutil
+import textwrap
+from collections.abc import Sequence
+
+from stream.messages import Alert
+
+_ROW = "{:>10}  {:>5}  {:>10}  {}"
+_INDENT = len(_ROW.format("", "", "", ""))
+
+
+class AlertTable:
+    def __init__(self) -> None:
+        self._headed = False
+
+    def show(self, alerts: Sequence[Alert]) -> None:
+        if alerts and not self._headed:
+            print(_ROW.format("id", "score", "amount", "client, and why"))
+            self._headed = True
+        width = max(shutil.get_terminal_size((160, 0)).columns, _INDENT + 30)
+        for alert in alerts:
+            notes = ["partial"] * alert.client.partial + [f"revision {alert.revision}"] * bool(alert.revision)
+            notes += [] if alert.flagged else ["no longer flagged"]
+            client = alert.client.text + (f" ({', '.join(notes)})" if notes else "")
+            why = [f"{alert.listed.action} list: {alert.listed.reason}"] if alert.listed else []
+            why += [link.text for link in alert.links[:1]]
+            why.append("; ".join(f"{reason.text} ({reason.weight:+.1f})" for reason in alert.reasons[:3]))
+            print(_plain(_ROW.format(alert.id, f"{alert.score:.3f}", f"{alert.amount:,.2f}", client)))
+            for line in why:
+                print(
+                    textwrap.fill(
+                        _plain(line),
+                        width,
+                        initial_indent=" " * _INDENT,
+                        subsequent_indent=" " * (_INDENT + 2),
+                    )
+                )
+        print(end="", flush=True)
+
+
+def _plain(text: str) -> str:
+    """Producers' text must not steer the terminal."""
+    return (
+        text
+        if text.isprintable()
+        else "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+    )

@@ -1,0 +1,56 @@
+import math
+import shlex
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from fraudline.options import BundlePath, File, Identity, LabelDelay, Labels, Namespace, Redis
+
+app = typer.Typer()
+
+
+@app.command()
+def backfill(
+    file: File,
+    bundle: BundlePath,
+    identity: Identity = None,
+    until: Annotated[str | None, Option(metavar="DAY", help="The last day to load.  [default: all]")] = None,
+    label_delay: LabelDelay = None,
+    labels: Labels = None,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Load past transactions and labels into Redis, publishing nothing."""
+    from features.clock import DAY
+    from features.errors import BadInput
+    from fraudline.inputs import label_feed, open_file
+    from fraudline.terminal import progress
+    from scoring.bundle import load_bundle
+    from scoring.scorer import Scorer
+    from stream import backfill as loading
+    from stream.clients import namespace as spaces
+    from stream.settings import load_settings
+
+    space = spaces.Namespace(load_settings(redis=redis, namespace=namespace))
+    scorer = Scorer(load_bundle(bundle))
+    clock = scorer.profile.clock
+    before = math.inf if until is None else (clock.day(until) + 1) * DAY
+    feed = label_feed(label_delay, labels, scorer.profile, scorer.manifest.label_delay)
+    source = open_file(file, identity, scorer.profile, scorer.manifest.columns)
+    if source.times[0] >= before:
+        raise BadInput(f"{source.name} starts at {clock.words(source.times[0])}, after --until {until}.")
+    with progress() as report:
+        totals = loading.backfill(space, scorer, source, feed, report, before)
+    print(f"Backfilled {totals.new:,} transactions into namespace {space.settings.namespace}.")
+    if totals.seen:
+        print(
+            f"{totals.seen:,} were already seen, and are not counted twice. `fraudline reset` starts afresh."
+        )
+    if totals.reused:
+        print(f"{totals.reused:,} were left out, since their ids stand for other payments here.")
+    if source.times[-1] >= before:
+        options = {"identity": identity, "bundle": bundle, "from": clock.day_text(int(before // DAY))}
+        options |= {"label-delay": label_delay, "labels": labels, "namespace": namespace}
+        words = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
+        print(f"Next, with a worker running: {shlex.join(['fraudline', 'replay', str(file), *words])}")

@@ -1,0 +1,67 @@
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from features.errors import BadInput
+from fraudline.options import File, Identity, Kafka, LabelDelay, Labels, Namespace, ProfilePath, Redis
+
+app = typer.Typer()
+
+
+@app.command()
+def replay(
+    file: File,
+    identity: Identity = None,
+    bundle: Annotated[
+        Path | None,
+        Option(
+            "--bundle", metavar="BUNDLE", help="Gives the profile and label delay.  [default: the workers']"
+        ),
+    ] = None,
+    profile: ProfilePath = None,
+    first_day: Annotated[str | None, Option("--from", metavar="DAY", help="The first day to send.")] = None,
+    rate: Annotated[
+        float | None, Option(metavar="N", help="Transactions a second.  [default: no limit]")
+    ] = None,
+    speed: Annotated[float | None, Option(metavar="X", help="A multiple of event time.")] = None,
+    label_delay: LabelDelay = None,
+    labels: Labels = None,
+    kafka: Kafka = None,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Send a file's transactions, identities and labels to the topics."""
+    from features.clock import DAY
+    from features.profile import load_profile
+    from fraudline.inputs import label_feed, open_file
+    from fraudline.terminal import progress, say
+    from scoring.bundle import load_bundle
+    from stream.clients import namespace as spaces
+    from stream.replay import Pace, Replay, served_manifest
+    from stream.settings import load_settings
+
+    if (rate is not None and speed is not None) or not all(p > 0 for p in (rate, speed) if p is not None):
+        raise BadInput("Give either --rate or --speed, with a number above 0.")
+    space = spaces.Namespace(load_settings(kafka=kafka, redis=redis, namespace=namespace))
+    manifest = load_bundle(bundle).manifest if bundle else served_manifest(space)
+    meaning = manifest.profile if manifest and not profile else load_profile(profile)
+    feed = label_feed(label_delay, labels, meaning, manifest.label_delay if manifest else 7 * DAY)
+    source = open_file(file, identity, meaning, manifest.columns if manifest else ())
+    since = -math.inf if first_day is None else meaning.clock.day(first_day) * DAY
+    if source.times[-1] < since:
+        raise BadInput(
+            f"{source.name} ends at {meaning.clock.words(source.times[-1])}, before --from {first_day}."
+        )
+    with progress() as report:
+        totals = Replay(space, meaning, feed, Pace(rate, speed), say).run(source, since, report)
+    print(
+        f"Sent {totals.transactions:,} transactions, {totals.identities:,} identities and {totals.labels:,} labels."
+    )
+    if totals.seen:
+        print(
+            f"{totals.seen:,} transactions were already seen. They get their first output again, and are not "
+            "counted twice. `fraudline reset` starts afresh."
+        )

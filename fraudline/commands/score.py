@@ -1,0 +1,66 @@
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from features.errors import BadInput
+from fraudline.options import BundlePath, File, Identity, LabelDelay, Labels
+
+app = typer.Typer()
+
+
+@app.command()
+def score(
+    file: File,
+    bundle: BundlePath,
+    out: Annotated[Path, Option(metavar="CSV", help="Gets id, score and flagged for every row.")],
+    identity: Identity = None,
+    label_delay: LabelDelay = None,
+    labels: Labels = None,
+    history: Annotated[Path | None, Option(metavar="FILE", help="Earlier transactions, read first.")] = None,
+    history_identity: Annotated[Path | None, Option(metavar="FILE", help="Their identities.")] = None,
+    kaggle: Annotated[bool, Option("--kaggle", help="Write a submission file.")] = False,
+    features_out: Annotated[
+        Path | None, Option(metavar="FILE", help="The model's inputs: CSV or .parquet.")
+    ] = None,
+) -> None:
+    """Score a file in time order, as the stream would."""
+    from features.outputs import staged
+    from fraudline.inputs import label_feed, open_file
+    from fraudline.terminal import progress, say
+    from scoring.bundle import load_bundle
+    from scoring.score_file import backtest, write_scores
+    from scoring.scorer import Scorer
+
+    if history_identity and not history:
+        raise BadInput("--history-identity needs --history.")
+    read = {path.resolve() for path in (file, identity, labels, history, history_identity) if path}
+    for target in filter(None, (out, features_out)):
+        if (
+            target.is_dir()
+            or target.resolve() in read
+            or (target.resolve().parent == bundle.resolve() and target.exists())
+        ):
+            raise BadInput(
+                f"Cannot write {target}: it is {'a folder' if target.is_dir() else 'one of the inputs'}."
+            )
+        read.add(target.resolve())
+    scorer = Scorer(load_bundle(bundle))
+    manifest, profile = scorer.manifest, scorer.profile
+    with ExitStack() as outputs:
+        scores_path = outputs.enter_context(staged(out))
+        features_path = outputs.enter_context(staged(features_out)) if features_out else None
+        feed = label_feed(label_delay, labels, profile, manifest.label_delay)
+        source = open_file(file, identity, profile, manifest.columns)
+        earlier = open_file(history, history_identity, profile) if history else None
+        if kaggle and not history and (manifest.uses("history") or manifest.uses("known")):
+            say(
+                "Without --history every client starts as new and no fraud is known, which costs accuracy. "
+                "Add: --history train_transaction.csv --history-identity train_identity.csv"
+            )
+        with progress() as report:
+            batches = backtest(scorer, source, feed, report, earlier)
+            tally = write_scores(scorer, batches, scores_path, kaggle, features_path)
+    print(f"Scored {tally.rows:,} transactions and flagged {tally.flagged:,}. Wrote {out}.")

@@ -1,0 +1,64 @@
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from features.errors import BadInput
+from fraudline.options import Kafka, Namespace, Redis
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    bundle: Annotated[
+        Path | None, Option("--bundle", metavar="BUNDLE", help="The model.  [default: the promoted one]")
+    ] = None,
+    start: Annotated[
+        str, Option(metavar="WHEN", help="Where a new namespace begins: earliest, latest or a date-time.")
+    ] = "earliest",
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Go on past events or history that cannot be had again.")
+    ] = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+    namespace: Namespace = None,
+    group: Annotated[
+        str | None, Option(metavar="ID", help="Consumer group.  [default: the namespace]")
+    ] = None,
+    batch_size: Annotated[
+        int | None, Option(metavar="N", help="Most messages a batch.  [default: 2000]")
+    ] = None,
+    http_host: Annotated[
+        str | None, Option(metavar="HOST", help="For health and metrics.  [default: loopback]")
+    ] = None,
+    http_port: Annotated[int | None, Option(metavar="N", help="Their port.  [default: a free one]")] = None,
+) -> None:
+    """Run a worker: score transactions from Kafka and publish alerts."""
+    from scoring.bundle import load_bundle
+    from stream import app as faust_app
+    from stream.logs import start_logging
+    from stream.positions import Start
+    from stream.settings import load_settings
+
+    given = {"group": group, "batch_size": batch_size, "http_host": http_host, "http_port": http_port}
+    settings = load_settings(kafka=kafka, redis=redis, namespace=namespace, **given)
+    begin = Start(_moment(start), accept_loss)
+    start_logging()
+    faust_app.serve(settings, load_bundle(bundle) if bundle else None, begin)
+
+
+def _moment(start: str) -> int:
+    from confluent_kafka import OFFSET_BEGINNING, OFFSET_END
+
+    if start in (ends := {"earliest": OFFSET_BEGINNING, "latest": OFFSET_END}):
+        return ends[start]
+    try:
+        moment = datetime.fromisoformat(start)
+    except ValueError:
+        raise BadInput(
+            f'--start is "{start}", expected earliest, latest or a time such as 2027-01-31T09:00Z.'
+        ) from None
+    return max(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000), 0)

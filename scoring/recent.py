@@ -1,0 +1,70 @@
+"""The inputs of recent transactions, kept so that a late identity can revise a score and `explain` can show it.
+
+A batch is stored whole, in pages, because one write a batch costs far less than one a transaction.
+"""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from features.observed import Observed, Sources
+from features.rows import Rows
+from scoring.records import Record
+
+PAGE_ROWS = 64
+ROW_BITS = 14
+"""A record's place is its batch's number, shifted by this, plus its row."""
+KEYS, WORDS = "keys", "words"
+
+
+@dataclass(frozen=True)
+class Page:
+    rows: bytes
+    words: bytes
+
+
+def new_batch() -> int:
+    return secrets.randbits(63 - ROW_BITS) | 1
+
+
+def locate(place: int) -> tuple[int, str]:
+    """The batch and the name of the page that hold a place."""
+    return place >> ROW_BITS, str(place % (1 << ROW_BITS) // PAGE_ROWS)
+
+
+def pack(observed: Observed) -> dict[str, bytes]:
+    """A batch's pages by name, with its keys alone for matching list entries, and its words."""
+    rows = observed.rows
+    parts = (rows.tokens, observed.keys, rows.numbers, observed.history, observed.known)
+    table = np.hstack([part.view(np.uint8) for part in parts])
+    pages = {
+        str(at // PAGE_ROWS): table[at : at + PAGE_ROWS].tobytes() for at in range(0, len(rows), PAGE_ROWS)
+    }
+    return pages | {KEYS: observed.keys.tobytes(), WORDS: msgspec.msgpack.encode(rows.words)}
+
+
+def unpack(sources: Sources, ids: list[str], records: Sequence[Record], pages: Sequence[Page]) -> Observed:
+    """The transactions as they were served. `sources` must be those of the model that scored them."""
+    schema = sources.schema
+    shapes = [
+        ("tokens", "<i8", len(schema.texts)),
+        ("keys", "<i8", len(sources.profile.keys)),
+        ("numbers", "<f4", len(schema.numbers)),
+        ("history", "<f4", len(sources.history.names)),
+        ("known", "<f4", len(sources.known)),
+    ]
+    layout = np.dtype([(name, kind, (width,)) for name, kind, width in shapes])
+    starts = [record.place % PAGE_ROWS * layout.itemsize for record in records]
+    stored = b"".join(page.rows[at : at + layout.itemsize] for page, at in zip(pages, starts, strict=True))
+    tokens, keys, numbers, history, known = (
+        np.frombuffer(stored, layout)[name].copy() for name, _, _ in shapes
+    )
+    words: dict[int, str] = {}
+    for packed in {page.words for page in pages}:
+        words |= msgspec.msgpack.decode(packed)
+    words = {token: words[token] for token in np.unique(tokens).tolist() if token}
+    time, amount = np.array([r.time for r in records]), np.array([r.amount for r in records])
+    return Observed(Rows(schema, ids, time, amount, numbers, tokens, words), keys, history, known)

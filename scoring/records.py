@@ -1,0 +1,72 @@
+"""What is kept about each transaction id, so that nothing is counted twice and nothing late is lost."""
+
+import msgspec
+import numpy as np
+
+from features.keys import codes_of, mix
+from features.labels import Report
+from features.profile import Schema
+from features.rows import Integers, Rows, Tokens
+from features.values import public_id
+from scoring.decisions import Listed, Score
+
+
+class Waiting(msgspec.Struct, array_like=True, gc=False):
+    """An identity whose transaction has not come, in the profile's identity schema."""
+
+    numbers: bytes
+    texts: list[str | None]
+
+
+class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """Stored as MessagePack for the whole horizon, so the fields that most records lack come last."""
+
+    time: float = 0.0
+    amount: float = 0.0
+    score: float = 0.0
+    flagged: bool = False
+    revision: int = 0
+    model: str = ""
+    """Empty until the transaction itself has come."""
+    links: bytes = b""
+    place: int = 0
+    """Where its inputs are kept during the late-identity window: see `scoring.recent`."""
+    identity: int = 0
+    """A hash of its identity values, or 0."""
+    joined: bool = False
+    """Whether they came in a message of their own."""
+    alert: bytes | None = None
+    reports: list[Report] | None = None
+    listed: Listed | None = None
+    waiting: Waiting | None = None
+
+    def decision(self, id_: str) -> Score:
+        return Score(public_id(id_), self.score, self.flagged, self.revision, self.model, self.listed)
+
+
+encode_record = msgspec.msgpack.Encoder().encode
+decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def identity_hashes(rows: Rows, identity: Schema) -> Integers:
+    """Equal for equal identity values, whether they came inline or alone. 0 where all are missing."""
+    numbers, tokens = rows.numbers[:, : len(identity.numbers)], rows.tokens[:, : len(identity.texts)]
+    codes = np.ascontiguousarray(np.hstack([codes_of(numbers), tokens]))
+    every = np.ones((1, codes.shape[1]), np.bool_)
+    return mix(codes, every, every, np.zeros(1, np.int64))[:, 0] * bool(every.size)
+
+
+def to_waiting(identities: Rows, row: int) -> Waiting:
+    texts = list(map(identities.words.get, identities.tokens[row].tolist()))
+    return Waiting(identities.numbers[row].tobytes(), texts)
+
+
+def from_waiting(waiting: list[Waiting], schema: Schema) -> Rows:
+    words: dict[int, str] = {}
+    count, look_up = len(waiting), Tokens(words).__getitem__
+    numbers = np.frombuffer(b"".join([identity.numbers for identity in waiting]), np.float32)
+    tokens = np.array([list(map(look_up, identity.texts)) for identity in waiting], np.int64)
+    unknown = np.full(count, np.nan)
+    return Rows(
+        schema, [""] * count, unknown, unknown, numbers.reshape(count, len(schema.numbers)), tokens, words
+    )

@@ -1,0 +1,58 @@
+"""Loads past transactions into Redis as a worker would, and publishes nothing."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from features.errors import Failure
+from features.files import TransactionFile
+from features.labels import LabelFeed
+from scoring.rehearsal import blank_rows
+from scoring.scorer import Scorer
+from scoring.step import Events, Step
+from stream.clients.namespace import Namespace
+from stream.store import Rewound, Store
+
+_BATCH = 4096
+
+
+@dataclass
+class Backfilled:
+    new: int = 0
+    seen: int = 0
+    """Rows that the namespace already had, and did not count again."""
+    reused: int = 0
+    """Rows left out because their id stands for another payment."""
+
+
+def backfill(
+    namespace: Namespace,
+    scorer: Scorer,
+    file: TransactionFile,
+    feed: LabelFeed,
+    report: Callable[[str, float], None],
+    before: float = math.inf,
+) -> Backfilled:
+    """Takes the rows before second `before`, with their labels, those still to fall due included."""
+    namespace.claim(scorer.profile)
+    store, totals = Store(namespace, scorer.profile), Backfilled()
+    nobody, left = blank_rows(scorer.profile.identity_schema, []), int(np.searchsorted(file.times, before))
+    count = left
+    for chunk in file.chunks(scorer.schema, _BATCH):
+        if not left:
+            break
+        chunk = chunk.take(np.arange(left)) if left < len(chunk) else chunk
+        rows, left = chunk.rows, left - len(chunk)
+        reports = feed.of(rows.ids, rows.time, chunk.is_fraud)
+        labels = [(rows.ids[row], report) for row, own in reports.items() for report in own]
+        try:
+            outcome = store.apply_once(Step(scorer, Events(rows, nobody, labels)), None)
+        except Rewound:
+            raise Failure("Redis was emptied during the backfill. Run it again.") from None
+        totals.new += len(outcome.decided) - outcome.repeats
+        totals.seen += outcome.repeats
+        totals.reused += len(rows) - len(outcome.decided)
+        report("Backfilling", 1 - left / count)
+    return totals

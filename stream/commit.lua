@@ -1,0 +1,54 @@
+-- Writes one batch, all or nothing, and only if what it was computed from is unchanged.
+-- KEYS: state, turn, the fraud log, the index of recent batches, then every record and history that was read.
+-- ARGV: a JSON plan, the new known frauds, a value for each key that was read ('' to leave it), then pages.
+local state, turn, frauds, index = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local plan = cjson.decode(ARGV[1])
+
+if redis.call('HGET', state, 'fingerprint') ~= plan.fingerprint then return 'rewound' end
+for field, span in pairs(plan.offsets) do
+  if tonumber(redis.call('HGET', state, field) or -1) < tonumber(span[1]) then return 'rewound' end
+end
+
+local holder = redis.call('GET', turn)
+if holder and holder ~= plan.writer then return 'wait' end
+
+-- An unchanged stamp means that nobody has written at all, which spares a lone worker the comparison.
+if (redis.call('HGET', state, 'stamp') or '') ~= plan.stamp_read then
+  local values = {}
+  for at = 5, #KEYS, 1000 do
+    for _, value in ipairs(redis.call('MGET', unpack(KEYS, at, math.min(at + 999, #KEYS)))) do
+      values[#values + 1] = value or ''
+    end
+  end
+  if redis.sha1hex(table.concat(values, '|')) ~= plan.digest then
+    -- The loser takes the next turn, or a stream of small batches could starve a large one.
+    redis.call('SET', turn, plan.writer, 'PX', 2000)
+    return 'stale'
+  end
+end
+
+-- A full Redis refuses only a script's first write, so this one comes first and must be able to fail.
+redis.call('HSET', state, 'stamp', plan.stamp)
+if holder then redis.call('DEL', turn) end
+local keep = plan.keep
+for at = 5, #KEYS do
+  if ARGV[at - 2] ~= '' then redis.call('SET', KEYS[at], ARGV[at - 2], 'EX', keep) end
+end
+if ARGV[2] ~= '' then
+  redis.call('HSET', state, 'frauds', redis.call('XADD', frauds, '*', 'batch', ARGV[2]))
+  redis.call('EXPIRE', frauds, keep)
+end
+local scored = redis.call('HINCRBY', state, 'scored', plan.scored)
+redis.call('HINCRBY', state, 'backfilled', plan.backfilled)
+local at = #KEYS - 1
+for _, batch in ipairs(plan.recent) do
+  redis.call('HSET', batch.key, unpack(ARGV, at, at + batch.arguments - 1))
+  redis.call('EXPIRE', batch.key, keep)
+  redis.call('RPUSH', index, string.format('%s %.0f %s', batch.key, scored, redis.call('TIME')[1]))
+  redis.call('EXPIRE', index, keep)
+  at = at + batch.arguments
+end
+for field, span in pairs(plan.offsets) do
+  if tonumber(redis.call('HGET', state, field)) < tonumber(span[2]) then redis.call('HSET', state, field, span[2]) end
+end
+return 'done'

@@ -1,0 +1,26 @@
+"""Every Prometheus metric of the worker. docs/operations.md says what to do about each."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
+
+MESSAGES = Counter("fraudline_messages", "Messages read and fully handled.", ["topic"])
+SCORED = Counter("fraudline_scored", "Transactions scored for the first time.")
+REPEATS = Counter("fraudline_repeats", "Transactions that came again, and got their stored output.")
+ALERTS = Counter("fraudline_alerts", "Alerts published.")
+REJECTS = Counter("fraudline_rejects", "Dead letters.", ["topic", "cause"])
+LATE_IDENTITIES = Counter("fraudline_late_identities", "Scores revised by an identity that came late.")
+CONFLICTS = Counter("fraudline_conflicts", "Batches redone because another writer changed their state.")
+OUTAGES = Counter("fraudline_outages", "Failed tries, each followed by a pause.", ["service"])
+STAGE_SECONDS = Counter("fraudline_stage_seconds", "Time spent in each stage.", ["stage"])
+STAGE_CPU_SECONDS = Counter(
+    "fraudline_stage_cpu_seconds", "CPU time of the worker's thread by stage.", ["stage"]
+)
+LATENCY = Histogram(
+    "fraudline_latency_seconds", "From a batch's first transaction being sent to its score.", buckets=_SECONDS
+)
+LAG = Gauge("fraudline_lag", "Messages that no worker of the namespace has applied yet.", ["topic"])
+LABELS_SILENT = Gauge("fraudline_labels_silent", "1 while a model that uses labels is getting none.")
+HEALTHY = Gauge("fraudline_healthy", "What /healthz says.")
+READY = Gauge("fraudline_ready", "What /readyz says.")
+MODEL = Gauge("fraudline_model", "1 for the model being served.", ["id"])

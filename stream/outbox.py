@@ -1,0 +1,97 @@
+"""The worker's producer: returns only when every output is on the broker."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from features.decoding import Rejected
+from scoring.records import Record
+from stream.clients import kafka
+from stream.settings import Settings
+
+_STUB_BYTES = 512
+
+
+class Sender:
+    """A producer whose `confirm` raises KafkaException unless all that was sent has been delivered."""
+
+    def __init__(self, settings: Settings, patience: float) -> None:
+        self._settings, self._patience = settings, patience
+        self._open()
+
+    def _open(self) -> None:
+        self.failed: list[tuple[KafkaError, Message]] = []
+        failed = self.failed
+        reports = {"delivery.report.only.error": True, "on_delivery": lambda *report: failed.append(report)}
+        self.producer = kafka.producer(self._settings, **reports)
+
+    def flush(self) -> list[tuple[KafkaError, Message]]:
+        """Waits for the broker, and returns the sends that it refused."""
+        if self.producer.flush(self._patience):
+            self.reset()
+            raise KafkaException(
+                KafkaError(KafkaError._MSG_TIMED_OUT, f"no delivery in {self._patience:.0f} s")
+            )
+        failed, self.failed[:] = list(self.failed), []
+        return failed
+
+    def confirm(self) -> None:
+        for error, message in self.flush():
+            raise KafkaException(KafkaError(error.code(), f"{message.topic()}: {error.str()}"))
+
+    def reset(self) -> None:
+        """Starts afresh, since an idempotent producer cannot go on after some failures."""
+        self.producer.purge(blocking=False)
+        self.producer.poll(0)
+        self._open()
+
+
+class Outbox:
+    def __init__(self, settings: Settings) -> None:
+        self._sender = Sender(settings, kafka.TIMEOUT)
+        self._scores, self._alerts = settings.topic("scores"), settings.topic("alerts")
+        self._dead_letters = settings.topic("dead-letters")
+        self._encode = msgspec.json.Encoder().encode
+
+    def publish(
+        self, decided: Iterable[tuple[str, Record]], rejects: Sequence[tuple[Message, Rejected]]
+    ) -> None:
+        """Raises KafkaException if anything may not have been delivered."""
+        produce, encode = self._sender.producer.produce, self._encode
+        try:
+            for id_, record in decided:
+                produce(self._scores, encode(record.decision(id_)), id_)
+                if record.alert:
+                    produce(self._alerts, record.alert, id_)
+            self._sender.confirm()
+            if rejects:
+                self._bury(rejects)
+        except KafkaException:
+            self._sender.reset()
+            raise
+
+    def _bury(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
+        """A dead letter that is too large for its topic is cut short, or it would block its partition for ever."""
+        for message, reject in rejects:
+            self._send_dead(message, reject, whole=True)
+        if not self._sender.flush():
+            return
+        # Refusals come by the batch, so only sending each alone shows which one is at fault.
+        for message, reject in rejects:
+            self._send_dead(message, reject, whole=True)
+            for error, _ in self._sender.flush():
+                if error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
+                    raise KafkaException(KafkaError(error.code(), f"{self._dead_letters}: {error.str()}"))
+                self._send_dead(message, reject, whole=False)
+                self._sender.confirm()
+
+    def _send_dead(self, message: Message, reject: Rejected, whole: bool) -> None:
+        headers: dict[str, Any] = {"reason": reject.reason, "cause": reject.cause, "topic": message.topic()}
+        headers |= {"partition": str(message.partition()), "offset": str(message.offset())}
+        value, key = message.value(), message.key()
+        if not whole:
+            headers["cut-from"] = str(len(value or b""))
+            value, key = value and value[:_STUB_BYTES], key and key[:_STUB_BYTES]
+        self._sender.producer.produce(self._dead_letters, value, key, headers=headers)

@@ -1,0 +1,120 @@
+"""One batch from raw messages to delivered outputs."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from confluent_kafka import Message
+
+from features.clock import DAY
+from features.decoding import Decoder, Rejected
+from scoring.scorer import Scored, Scorer
+from scoring.step import Events, Outcome, Step
+from stream import metrics
+from stream.health import REJECT_RUN, Health
+from stream.inbox import Batch
+from stream.outbox import Outbox
+from stream.store import Store
+
+log = logging.getLogger(__name__)
+
+Rejects = list[tuple[Message, Rejected]]
+_SILENCE = 7 * DAY
+"""A feed is silent when its newest fraud is this much older than the delay that the model was trained for."""
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    began, cpu = time.perf_counter(), time.thread_time()
+    yield
+    metrics.STAGE_SECONDS.labels(name).inc(time.perf_counter() - began)
+    metrics.STAGE_CPU_SECONDS.labels(name).inc(time.thread_time() - cpu)
+
+
+class Pipeline:
+    """Serves one model. A swap makes a new pipeline."""
+
+    def __init__(self, scorer: Scorer, store: Store, outbox: Outbox, health: Health) -> None:
+        self.scorer, self._store, self._outbox, self._health = scorer, store, outbox, health
+        self._transactions = Decoder(scorer.profile, scorer.schema)
+        self._identities = Decoder(scorer.profile, scorer.profile.identity_schema)
+        self._warned: dict[str, float] = {}
+
+    def process(self, batch: Batch) -> None:
+        """Returns only once every output of the batch is on the broker."""
+        with stage("decode"):
+            events, origins, rejects = self._decode(batch)
+        with stage("decide"):
+            labels_at = [((m.topic() or "", m.partition() or 0), m.offset() or 0) for m in origins["labels"]]
+            outcome = self._store.apply_once(Step(self.scorer, events), batch.spans, labels_at)
+            rejects += [(origins[topic][row], reject) for topic, row, reject in outcome.rejects]
+        with stage("publish"):
+            self._outbox.publish(outcome.decided, rejects)
+        self._count(batch, outcome, rejects)
+
+    def _decode(self, batch: Batch) -> tuple[Events, dict[str, list[Message]], Rejects]:
+        """The events, the message behind each, and the messages that cannot be read."""
+        origins: dict[str, list[Message]] = {"labels": []}
+        rejects, rows, labels = Rejects(), [], []
+        for topic, decode in (
+            ("transactions", self._transactions.transactions),
+            ("identities", self._identities.identities),
+        ):
+            messages = batch.messages[topic]  # type: ignore[index]
+            decoded = decode(list(map(Message.value, messages)))
+            rows.append(decoded.rows)
+            origins[topic] = [messages[at] for at in decoded.kept] if decoded.rejects else messages
+            rejects += [(messages[at], reject) for at, reject in decoded.rejects.items()]
+        for message in batch.messages["labels"]:
+            try:
+                labels.append(self._identities.label(message.value()))
+                origins["labels"].append(message)
+            except Rejected as reject:
+                rejects.append((message, reject))
+        return Events(rows[0], rows[1], labels), origins, rejects
+
+    def _count(self, batch: Batch, outcome: Outcome, rejects: Rejects) -> None:
+        for topic, messages in batch.messages.items():
+            if messages:
+                metrics.MESSAGES.labels(topic).inc(len(messages))
+        metrics.REPEATS.inc(outcome.repeats)
+        metrics.LATE_IDENTITIES.inc(outcome.revised)
+        metrics.ALERTS.inc(sum([record.alert is not None for _, record in outcome.decided]))
+        for (name, cause), count in Counter(
+            (message.topic(), reject.cause) for message, reject in rejects
+        ).items():
+            metrics.REJECTS.labels(name, cause).inc(count)
+            self._warn(
+                cause, f"Dead letters from {name}: {cause}. See `fraudline dead-letters list`.", every=60
+            )
+        if transactions := batch.messages["transactions"]:
+            metrics.LATENCY.observe(max(time.time() - transactions[0].timestamp()[1] / 1000, 0))
+            health = self._health
+            health.rejected_in_a_row = (
+                0 if outcome.scored or outcome.repeats else health.rejected_in_a_row + len(transactions)
+            )
+            if health.rejected_in_a_row >= REJECT_RUN:
+                self._warn("reject run", health.faults()[-1], every=60)
+        if outcome.scored:
+            metrics.SCORED.inc(len(outcome.scored.scores))
+            self._watch(outcome.scored)
+
+    def _watch(self, scored: Scored) -> None:
+        if (delay := self.scorer.manifest.label_delay) is not None:
+            silent = not scored.observed.known[-1, -1] <= delay + _SILENCE
+            metrics.LABELS_SILENT.set(silent)
+            if silent:
+                self._warn(
+                    "labels",
+                    "This model uses confirmed fraud, but has been getting no labels. It stays sound without them, "
+                    f"and catches more with them: send chargebacks to {self._store.namespace.settings.topic('labels')}.",
+                    every=3600,
+                )
+
+    def _warn(self, subject: str, text: str, every: float) -> None:
+        if time.monotonic() - self._warned.get(subject, -math.inf) > every:
+            self._warned[subject] = time.monotonic()
+            log.warning("%s", text)

@@ -1,0 +1,118 @@
+"""Where each partition must be read from, given what Redis has applied and what the group has delivered.
+
+A commit in Kafka says that all before it was published. Its metadata is the witness that outlives Redis:
+the offset at which the namespace began, and how many transactions had been backfilled.
+"""
+
+import logging
+import re
+from dataclasses import dataclass
+
+from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaException, TopicPartition
+
+from features.errors import Failure
+from stream.clients import kafka
+from stream.clients.kafka import Partition
+from stream.clients.namespace import Namespace, offset_field
+from stream.settings import INPUTS, MAX_BATCH
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Start:
+    """What `serve` was told about where to begin."""
+
+    moment: int = OFFSET_BEGINNING
+    """For a namespace that has never been served: OFFSET_BEGINNING, OFFSET_END or an epoch millisecond."""
+    accept_loss: bool = False
+
+
+@dataclass
+class Position:
+    offset: int
+    origin: int
+
+    def commit(self, partition: Partition, backfilled: int) -> TopicPartition:
+        return TopicPartition(*partition, self.offset, f"origin={self.origin} backfilled={backfilled}")
+
+
+def find_positions(
+    consumer: Consumer, namespace: Namespace, own: set[Partition], start: Start
+) -> dict[Partition, Position]:
+    """Positions for the `own` partitions. Raises Failure, with the cure, if going on would skip anything."""
+    every = kafka.partitions(consumer, map(namespace.settings.topic, INPUTS))
+    # The group is read first: Redis is written before it, and so can look behind only if it truly is.
+    commits = _commits(consumer, every)
+    summary = namespace.summary()
+    if not commits and all(summary.offset(partition) is None for partition in every):
+        _store(namespace, kafka.offsets_at(consumer, every, start.moment), replace=False)
+        summary = namespace.summary()
+    backfilled = max((count for _, count in commits.values()), default=0)
+    if summary.count("backfilled") < backfilled:
+        lost = f"Redis has lost {backfilled - summary.count('backfilled'):,} backfilled transactions, which Kafka never had."
+        _stop_unless_accepted(start, lost, "Run the same `fraudline backfill` again, then `fraudline serve`.")
+        namespace.redis.hset(namespace.key("state"), "backfilled", backfilled)
+    lows, highs = (kafka.offsets_at(consumer, own, end) for end in (OFFSET_BEGINNING, OFFSET_END))
+    positions, missing, skipped = {}, {}, {}
+    for partition in own:
+        low, applied = lows[partition], summary.offset(partition)
+        if partition in commits:
+            position = commits[partition][0]
+        else:
+            position = _without_commit(summary.offset(("origin " + partition[0], partition[1])), applied, low)
+        if applied is None:
+            applied = missing[partition] = position.origin
+        if applied < position.offset:
+            log.warning(
+                "Redis has lost writes. Reading %s partition %d again from offset %d.", *partition, applied
+            )
+        position.offset = min(position.offset, applied)
+        if not low <= position.offset <= applied <= highs[partition]:
+            lost = (
+                f"Kafka no longer has offset {position.offset if position.offset < low else applied:,} of "
+                f"{partition[0]} partition {partition[1]}, which now runs from {low:,} to {highs[partition]:,}."
+            )
+            cure = "Restore Redis from a backup, or `fraudline backfill` the missing transactions from your files."
+            _stop_unless_accepted(start, lost, cure)
+            position.offset = position.origin = skipped[partition] = low
+        positions[partition] = position
+    _store(namespace, missing, replace=False)
+    _store(namespace, skipped, replace=True)
+    return positions
+
+
+def _without_commit(origin: int | None, applied: int | None, low: int) -> Position:
+    """The last batch that was applied may not have been published, so one batch's worth is read again."""
+    origin = low if origin is None else origin
+    return Position(low if applied is None else min(max(origin, low, applied - MAX_BATCH), applied), origin)
+
+
+def _commits(consumer: Consumer, which: list[Partition]) -> dict[Partition, tuple[Position, int]]:
+    found = {}
+    for commit in consumer.committed(
+        [TopicPartition(*partition) for partition in which], timeout=kafka.TIMEOUT
+    ):
+        if commit.error:
+            raise KafkaException(commit.error)
+        if commit.offset >= 0:
+            noted = re.fullmatch(r"origin=(\d+) backfilled=(\d+)", commit.metadata or "")
+            origin, backfilled = map(int, noted.groups()) if noted else (commit.offset, 0)
+            found[commit.topic, commit.partition] = Position(commit.offset, origin), backfilled
+    return found
+
+
+def _store(namespace: Namespace, origins: dict[Partition, int], replace: bool) -> None:
+    with namespace.redis.pipeline() as pipe:
+        for (topic, number), offset in origins.items():
+            for name in (topic, f"origin {topic}"):
+                (pipe.hset if replace else pipe.hsetnx)(
+                    namespace.key("state"), offset_field((name, number)), offset
+                )
+        pipe.execute()
+
+
+def _stop_unless_accepted(start: Start, loss: str, cure: str) -> None:
+    if not start.accept_loss:
+        raise Failure(f"{loss} {cure} To go on past the gap, run `fraudline serve --accept-loss` once.")
+    log.error("%s Going on, as --accept-loss asks.", loss)

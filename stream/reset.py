@@ -1,0 +1,46 @@
+"""Clears one namespace: its Redis keys, its topics and its group's offsets."""
+
+import time
+
+from confluent_kafka import KafkaError, KafkaException
+
+from features.errors import Failure
+from stream.clients import kafka
+from stream.clients.namespace import Namespace
+from stream.settings import TOPICS, Settings
+
+
+def own_topics(settings: Settings) -> list[str]:
+    """A topic that was given another name may be shared, as with a challenger, and is never deleted."""
+    return [name for topic in TOPICS if (name := settings.topic(topic)) == f"{settings.namespace}.{topic}"]
+
+
+def reset(namespace: Namespace) -> int:
+    """Returns how many keys it deleted. Raises Failure while a worker runs."""
+    settings = namespace.settings
+    if workers := namespace.workers():
+        raise Failure(f"Stop the namespace's workers first: {', '.join(worker.name for worker in workers)}.")
+    admin = kafka.admin(settings)
+    existing = set(own_topics(settings)) & set(admin.list_topics(timeout=kafka.TIMEOUT).topics)
+    try:
+        admin.delete_consumer_groups([settings.group_id], request_timeout=kafka.TIMEOUT)[
+            settings.group_id
+        ].result()
+    except KafkaException as error:
+        if error.args[0].code() == KafkaError.NON_EMPTY_GROUP:
+            raise Failure(f"Group {settings.group_id} still has members. Stop them, and wait 10 s.") from None
+        if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
+            raise
+    for deleted in (
+        admin.delete_topics(list(existing), request_timeout=kafka.TIMEOUT).values() if existing else ()
+    ):
+        deleted.result()
+    # Brokers learn of a deletion a moment after it is confirmed.
+    deadline = time.monotonic() + kafka.TIMEOUT
+    while existing & set(admin.list_topics(timeout=kafka.TIMEOUT).topics) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    count, cursor = 0, None
+    while cursor != 0:
+        cursor, keys = namespace.redis.scan(cursor or 0, match=namespace.key("*"), count=10_000)
+        count += namespace.redis.unlink(*keys) if keys else 0
+    return count

@@ -1,0 +1,169 @@
+"""The worker's loop: which model to serve, and what to do when a server fails."""
+
+import gc
+import logging
+import time
+
+from confluent_kafka import KafkaException
+
+from features.errors import BadInput, Failure
+from scoring.bundle import Bundle
+from scoring.rehearsal import rehearse
+from scoring.scorer import Scorer
+from stream import metrics
+from stream.clients import kafka
+from stream.clients.namespace import Namespace
+from stream.health import Health
+from stream.inbox import Batch, Inbox
+from stream.models import Models
+from stream.outages import OUTAGES, outage_words
+from stream.outbox import Outbox
+from stream.pipeline import Pipeline, stage
+from stream.positions import Start
+from stream.settings import Settings
+from stream.store import Rewound, Store
+
+log = logging.getLogger(__name__)
+
+LONGEST_PAUSE = 5.0
+
+
+class Worker:
+    """`fetch` and `handle` alternate on one thread."""
+
+    def __init__(self, settings: Settings, bundle: Bundle | None, start: Start) -> None:
+        self.namespace, self.health = Namespace(settings), Health()
+        self.inbox, self._outbox = Inbox(self.namespace, start), Outbox(settings)
+        self.pipeline: Pipeline | None = None
+        self._store: Store | None = None
+        self._fixed = Scorer(bundle) if bundle else None
+        self._refused: tuple[str, float] = ("", 0.0)
+        self._pause, self._retry_at, self._follow_at = 0.0, 0.0, 0.0
+        self.interrupted = False
+        """Set from outside when Kafka was away, so that waiting identities and labels go first again."""
+        if self._fixed:
+            rehearse(self._fixed)
+
+    def fetch(self) -> Batch:
+        with stage("fetch"):
+            return self.inbox.fetch()
+
+    def handle(self, batch: Batch) -> None:
+        """Outages are waited out. Raises Failure if going on would be wrong."""
+        try:
+            if batch.error:
+                if batch.error.fatal():
+                    raise Failure(f"Kafka failed for good: {batch.error.str()}")
+                raise KafkaException(batch.error)
+            if self.interrupted:
+                self.interrupted = False
+                self.inbox.suspend()
+            if self.inbox.positions is not None:
+                self._process(batch)
+            elif time.monotonic() >= self._retry_at:
+                self._prepare()
+        except Rewound:
+            self.inbox.suspend()
+        except OUTAGES as error:
+            self._back_off(error)
+        self.health.progressed = time.monotonic()
+
+    def _process(self, batch: Batch) -> None:
+        assert self.pipeline and self._store
+        if batch.spans:
+            self.pipeline.process(batch)
+        self.inbox.done(batch, self._store.summary if batch.spans else self.namespace.summary())
+        # Reading is no proof that writing works, so an outage ends only when what was waiting has gone through.
+        if self._pause and (batch.messages["transactions"] or self.inbox.caught_up):
+            self._recovered()
+        if not self._fixed and time.monotonic() >= self._follow_at:
+            self._follow()
+
+    def _prepare(self) -> None:
+        """Gets ready to read: at the start, after a rebalance, and after an outage."""
+        if self.pipeline is None:
+            self._begin()
+        elif self.inbox.assigned is not None:
+            assert self._store
+            self._claim(self.pipeline.scorer)
+            self._store.frauds.forget()
+            self.inbox.resume()
+            self.health.waiting_for = None
+        else:
+            self.health.waiting_for = "The worker is joining its group."
+
+    def _begin(self) -> None:
+        kafka.ensure_topics(self.namespace.settings)
+        models = Models(self.namespace)
+        if not (scorer := self._fixed):
+            if not (promotions := models.promotions()):
+                waiting = "No model is promoted. Run `fraudline model push BUNDLE --promote`, or serve with --bundle."
+                if self.health.waiting_for != waiting:
+                    log.warning("%s", waiting)
+                self.health.waiting_for, self._retry_at = waiting, time.monotonic() + 1
+                return self._recovered()
+            scorer = models.scorer(promotions[-1])
+            rehearse(scorer)
+        self._claim(scorer)
+        if scorer.manifest.uses("history") and not self.namespace.summary().count("scored"):
+            log.warning(
+                "History is empty, so every client looks new and scores are weaker until it fills. "
+                "Load past transactions with `fraudline backfill FILE --bundle BUNDLE`."
+            )
+        self._store = Store(self.namespace, scorer.profile)
+        self._serve(scorer)
+        self.inbox.subscribe()
+        # What is loaded by now stays, and a batch makes so many objects that young collections would never end.
+        gc.freeze()
+        gc.set_threshold(50_000)
+
+    def _claim(self, scorer: Scorer) -> None:
+        """Other workers need the bundle, to revise what this one scored."""
+        self.namespace.claim(scorer.profile)
+        if scorer.manifest.id not in (models := Models(self.namespace)).pushed():
+            models.push(scorer.bundle)
+
+    def _serve(self, scorer: Scorer) -> None:
+        assert self._store
+        self.pipeline = Pipeline(scorer, self._store, self._outbox, self.health)
+        metrics.MODEL.clear()
+        metrics.MODEL.labels(scorer.manifest.id).set(1)
+        log.info("Serving model %s in namespace %s.", scorer.manifest.id, self.namespace.settings.namespace)
+
+    def _follow(self) -> None:
+        """Swaps to the promoted model, between batches. If it is unfit, the old one goes on."""
+        assert self.pipeline and self._store
+        now = time.monotonic()
+        self._follow_at = now + 0.25
+        promoted = (self._store.models.promotions() or [self.pipeline.scorer.manifest.id])[-1]
+        if promoted == self.pipeline.scorer.manifest.id or (
+            promoted == self._refused[0] and now < self._refused[1]
+        ):
+            return
+        try:
+            scorer = self._store.models.scorer(promoted)
+            self._claim(scorer)
+        except BadInput as error:
+            self._refused = promoted, now + 60
+            log.error(
+                "Refused model %s, and still serving %s: %s",
+                promoted,
+                self.pipeline.scorer.manifest.id,
+                error,
+            )
+        else:
+            self._serve(scorer)
+
+    def _back_off(self, error: Exception) -> None:
+        service, words = outage_words(error)
+        self.inbox.suspend()
+        self._pause = min(max(2 * self._pause, 0.1), LONGEST_PAUSE)
+        self._retry_at = time.monotonic() + self._pause
+        self.health.outages["worker"] = words
+        metrics.OUTAGES.labels(service).inc()
+        log.warning("%s. Nothing is lost; trying again in %.1f s.", words.rstrip("."), self._pause)
+
+    def _recovered(self) -> None:
+        if self.health.outages.pop("worker", None):
+            log.info("The outage is over.")
+        self._pause = 0.0
