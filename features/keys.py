@@ -28,7 +28,8 @@ def number_text(number: np.floating) -> str:
 
 @compiled
 def mix(codes: Integers, member: Mask, needed: Mask, seeds: Integers) -> Integers:
-    """For each row and key, a hash of the key's member codes, or ABSENT if it has needed ones and lacks all."""
+    """For each row and key, a hash of the key's member codes, or ABSENT if it has needed ones and lacks
+    all."""
     keys = np.empty((len(codes), len(seeds)), np.int64)
     for key in range(len(seeds)):
         parts, optional = np.flatnonzero(member[key]), not needed[key].any()

@@ -17,7 +17,10 @@ from features.rows import Doubles, Floats, Integers, Rows
 from features.values import token_of
 
 MOST = 32
-"""A row sees only the latest so many frauds of a key. This bounds its cost, and keeps counts from drifting."""
+"""A row sees only the latest so many frauds of a key.
+
+This bounds its cost, and keeps counts from drifting.
+"""
 
 # Ages run from the fraud and not from its report, so that they mean the same whatever the feed's delay.
 WORDS = {
@@ -124,7 +127,7 @@ class KnownFrauds:
 
 @compiled
 def _no_shelves() -> Any:
-    return Dict.empty(types.int64, types.int64)  # type: ignore[no-untyped-call]
+    return Dict.empty(types.int64, types.int64)
 
 
 @compiled
@@ -137,7 +140,8 @@ def _shelf(shelves: Any, key: int) -> int:
 def _shelve(
     shelves: Any, pool: NDArray[np.int32], spells: Any, begin: int, links: Integers
 ) -> NDArray[np.int32]:
-    """A key's shelf is a run in the pool: its length, then its spells by start. pool[0] is the pool's length."""
+    """A key's shelf is a run in the pool: its length, then its spells by start. pool[0] is the pool's
+    length."""
     for spell in range(begin, begin + len(links)):
         rank = (spells[spell].start, spells[spell].id)
         for key in links[spell - begin]:

@@ -103,7 +103,8 @@ def open_files(files: Mapping[str, bytes], name: str) -> Bundle:
         document = msgspec.json.decode(files.get(MANIFEST, b""), type=dict[str, Any])
         if document.get("format") != FORMAT:
             raise BadInput(
-                f"{name} has format version {document.get('format')}, and this fraudline reads version {FORMAT}. "
+                f"{name} has format version {document.get('format')}, and this fraudline reads "
+                f"version {FORMAT}. "
                 "Upgrade fraudline, or train it again."
             )
         manifest = msgspec.convert(document, Manifest)

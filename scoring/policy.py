@@ -13,7 +13,8 @@ class Calibration(msgspec.Struct, frozen=True):
     intercept: float = 0.0
 
     def probability(self, margins: Doubles) -> Doubles:
-        return 1 / (1 + np.exp(-np.clip(self.slope * margins + self.intercept, -30, 30)))
+        odds_against: Doubles = np.exp(-np.clip(self.slope * margins + self.intercept, -30, 30))
+        return 1 / (1 + odds_against)
 
 
 class Policy(msgspec.Struct, frozen=True):

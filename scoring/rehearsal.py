@@ -1,4 +1,5 @@
-"""Loads the compiled loops before a worker joins its group, so that its first batch is as quick as the rest."""
+"""Loads the compiled loops before a worker joins its group, so that its first batch is as quick as the
+rest."""
 
 import numpy as np
 

@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, bundle: Bundle | None, start: Start) -> None:
-    """Runs until SIGTERM or Ctrl-C, and finishes its batch first. With no bundle it follows the promoted one."""
+    """Runs until SIGTERM or Ctrl-C, and finishes its batch first.
+
+    With no bundle it follows the promoted one.
+    """
     worker = Worker(settings, bundle, start)
     with tempfile.TemporaryDirectory(prefix="fraudline-") as folder:
         asyncio.run(_run(worker, settings, folder))
@@ -79,7 +82,7 @@ async def _run(worker: Worker, settings: Settings, folder: str) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop)
     await app.start()
     log.info("Health and metrics are at %s/healthz, /readyz and /metrics.", url)
-    await app.wait(transport.drained)
+    await app.wait(transport.drained.wait())
     await transport.run(worker.inbox.close)
     await app.stop()
     upkeep.leave()

@@ -109,8 +109,10 @@ class Pipeline:
             if silent:
                 self._warn(
                     "labels",
-                    "This model uses confirmed fraud, but has been getting no labels. It stays sound without them, "
-                    f"and catches more with them: send chargebacks to {self._store.namespace.settings.topic('labels')}.",
+                    "This model uses confirmed fraud, but has been getting no labels. It stays sound "
+                    "without them, "
+                    "and catches more with them: send chargebacks to "
+                    f"{self._store.namespace.settings.topic('labels')}.",
                     every=3600,
                 )
 

@@ -71,7 +71,8 @@ def find_positions(
         if not low <= position.offset <= applied <= highs[partition]:
             lost = (
                 f"Kafka no longer has offset {position.offset if position.offset < low else applied:,} of "
-                f"{partition[0]} partition {partition[1]}, which now runs from {low:,} to {highs[partition]:,}."
+                f"{partition[0]} partition {partition[1]}, which now runs from {low:,} to "
+                f"{highs[partition]:,}."
             )
             cure = "Restore Redis from a backup, or `fraudline backfill` the missing transactions from your files."
             _stop_unless_accepted(start, lost, cure)

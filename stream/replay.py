@@ -1,4 +1,5 @@
-"""Sends a file to the topics as producers would, waiting where needed so that the stream equals the backtest."""
+"""Sends a file to the topics as producers would, waiting where needed so that the stream equals the
+backtest."""
 
 import itertools
 import math
@@ -51,7 +52,10 @@ class Replayed:
 
 @dataclass(frozen=True)
 class _Mark:
-    """The topics' ends after a slice. They must be applied before any transaction at `due` or later is sent."""
+    """The topics' ends after a slice.
+
+    They must be applied before any transaction at `due` or later is sent.
+    """
 
     ends: dict[Partition, int]
     due: float
@@ -108,7 +112,10 @@ class Replay:
         return self.totals
 
     def _announce(self, part: Outgoing) -> tuple[Outgoing, dict[Partition, int], np.ndarray]:
-        """Sends a slice's identities and labels. Also returns the time from which each row's labels matter."""
+        """Sends a slice's identities and labels.
+
+        Also returns the time from which each row's labels matter.
+        """
         produce, due = self._sender.producer.produce, np.full(len(part), np.inf)
         for id_, identity in zip(part.ids, part.identities, strict=True):
             if identity:
@@ -133,7 +140,8 @@ class Replay:
         return sum(bool(decode_record(record).model) for record in stored if record)
 
     def _runs(self, part: Outgoing, due: np.ndarray) -> Iterator[tuple[int, int]]:
-        """Cuts a slice where a label of its own falls due, since that label's transaction must be applied first."""
+        """Cuts a slice where a label of its own falls due, since that label's transaction must be
+        applied first."""
         first, end = 0, len(part)
         for row in np.flatnonzero(due < np.inf).tolist():
             if row >= end:
@@ -188,7 +196,8 @@ class Replay:
             if time.monotonic() - self._worker_seen > _PATIENCE:
                 if not self._alone:
                     self._say(
-                        "No worker is running. Sending anyway: `fraudline serve` will score it all when it starts."
+                        "No worker is running. Sending anyway: `fraudline serve` will score it all "
+                        "when it starts."
                     )
                 self._alone = True
                 return

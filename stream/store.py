@@ -112,7 +112,8 @@ class Store:
         return bytes(answer)
 
     def recall(self, ids: list[str], records: list[Record]) -> list[tuple[Scorer, Observed]]:
-        """The served inputs of those transactions that are still kept, grouped by the model that scored them."""
+        """The served inputs of those transactions that are still kept, grouped by the model that scored
+        them."""
         places = [recent.locate(record.place) for record in records]
         wanted = list({*places, *((batch, recent.WORDS) for batch, _ in places)})
         with self._redis.pipeline() as pipe:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import faust
+from faust.app.base import BootStrategy
 from faust.transport.base import Transport
 from faust.types import TP, AppT, Message, ServiceT
 from mode import Service
@@ -36,7 +37,7 @@ class AsFetched(faust.Schema[Any, Any]):
         return message.value
 
 
-class BatchBoot(faust.App.BootStrategy):  # type: ignore[misc,name-defined]
+class BatchBoot(BootStrategy):
     """No Faust producer, leader election, replies or tables: state is in Redis, and outputs are confirmed."""
 
     def server(self) -> Iterable[ServiceT]:

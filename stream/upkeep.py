@@ -1,4 +1,5 @@
-"""What a worker does once a second beside its batches: say it is alive, measure lag, and close the late window."""
+"""What a worker does once a second beside its batches: say it is alive, measure lag, and close the late
+window."""
 
 import logging
 import os

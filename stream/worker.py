@@ -73,7 +73,8 @@ class Worker:
         if batch.spans:
             self.pipeline.process(batch)
         self.inbox.done(batch, self._store.summary if batch.spans else self.namespace.summary())
-        # Reading is no proof that writing works, so an outage ends only when what was waiting has gone through.
+        # Reading is no proof that writing works, so an outage ends only when what was waiting has gone
+        # through.
         if self._pause and (batch.messages["transactions"] or self.inbox.caught_up):
             self._recovered()
         if not self._fixed and time.monotonic() >= self._follow_at:
@@ -113,7 +114,8 @@ class Worker:
         self._store = Store(self.namespace, scorer.profile)
         self._serve(scorer)
         self.inbox.subscribe()
-        # What is loaded by now stays, and a batch makes so many objects that young collections would never end.
+        # What is loaded by now stays, and a batch makes so many objects that young collections would never
+        # end.
         gc.freeze()
         gc.set_threshold(50_000)
 

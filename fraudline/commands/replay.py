@@ -58,7 +58,8 @@ def replay(
     with progress() as report:
         totals = Replay(space, meaning, feed, Pace(rate, speed), say).run(source, since, report)
     print(
-        f"Sent {totals.transactions:,} transactions, {totals.identities:,} identities and {totals.labels:,} labels."
+        f"Sent {totals.transactions:,} transactions, {totals.identities:,} identities and "
+        f"{totals.labels:,} labels."
     )
     if totals.seen:
         print(

@@ -23,7 +23,8 @@ def reset(
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
     if not yes:
         question = (
-            f"This deletes every Redis key {settings.key('*')} (history, labels, lists and models), the group "
+            f"This deletes every Redis key {settings.key('*')} (history, labels, lists and models), "
+            "the group "
             f"{settings.group_id}, and the topics {', '.join(clearing.own_topics(settings))}. Go on?"
         )
         typer.confirm(question, abort=True, err=True)

@@ -82,7 +82,10 @@ def admin(settings: Settings, **fixed: Any) -> AdminClient:
 
 
 def ensure_topics(settings: Settings) -> dict[Topic, int]:
-    """Creates the missing topics, with the broker's replication factor. Returns each one's partition count."""
+    """Creates the missing topics, with the broker's replication factor.
+
+    Returns each one's partition count.
+    """
     errors: list[KafkaError] = []
     client = admin(settings, error_cb=errors.append)
     try:
@@ -138,7 +141,8 @@ def partitions(client: Consumer, topics: Iterable[str]) -> list[Partition]:
 
 
 def offsets_at(client: Consumer, which: Iterable[Partition], moment: int) -> dict[Partition, int]:
-    """Each partition's offset at OFFSET_BEGINNING, OFFSET_END (past all that is committed), or an epoch ms."""
+    """Each partition's offset at OFFSET_BEGINNING, OFFSET_END (past all that is committed), or an epoch
+    ms."""
     asked = [TopicPartition(topic, number, moment) for topic, number in which]
     answers = client.offsets_for_times(asked, timeout=TIMEOUT) if asked else []
     for answer in answers:

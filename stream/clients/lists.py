@@ -45,7 +45,10 @@ class Lists:
         self._change([id_], None)
 
     def in_force(self, stamp: str) -> dict[int, Listed]:
-        """The entries by key value. They are read again only when the state's stamp changes or one expires."""
+        """The entries by key value.
+
+        They are read again only when the state's stamp changes or one expires.
+        """
         if stamp != self._stamp or time.time() >= self._until:
             entries = sorted(self.entries(), key=lambda entry: (entry.action == "block", entry.id))
             self._in_force = {e.value: Listed(e.id, e.action, e.text, e.reason) for e in entries}

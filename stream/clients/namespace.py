@@ -64,7 +64,8 @@ class Namespace:
         summary = Summary(fields)
         if summary.text("format") not in ("", str(FORMAT)):
             raise BadInput(
-                f"Namespace {self.settings.namespace} holds state of format version {summary.text('format')}, "
+                f"Namespace {self.settings.namespace} holds state of format version "
+                f"{summary.text('format')}, "
                 f"and this fraudline reads version {FORMAT}. Upgrade fraudline, or use another namespace."
             )
         return summary
@@ -73,7 +74,8 @@ class Namespace:
         """Raises BadInput if the stored history was built with other keys."""
         if self.summary().text("fingerprint") not in ("", profile.fingerprint):
             raise BadInput(
-                f"The history in namespace {self.settings.namespace} was built with other keys, another horizon or "
+                f"The history in namespace {self.settings.namespace} was built with other keys, "
+                "another horizon or "
                 "another secret key than this bundle's. Backfill a new namespace, or clear this one with "
                 "`fraudline reset`."
             )
