@@ -24,7 +24,7 @@ def payments(count=600):
         yield row, seconds, fraud, chance
 
 
-def handbook_rows():
+def handbook_rows(count=600):
     return [
         {
             "TRANSACTION_ID": row,
@@ -37,7 +37,7 @@ def handbook_rows():
             "TX_FRAUD": fraud,
             "TX_FRAUD_SCENARIO": fraud * chance.randint(1, 3),
         }
-        for row, seconds, fraud, chance in payments()
+        for row, seconds, fraud, chance in payments(count)
     ]
 
 
