@@ -1,4 +1,4 @@
-"""The inputs of recent transactions, kept so that a late identity can revise a score and `explain` can show it.
+"""The inputs of recent transactions, kept for late identities and for `explain`.
 
 A batch is stored whole, in pages, because one write a batch costs far less than one a transaction.
 """

@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import numpy as np
-from confluent_kafka import OFFSET_END
+from confluent_kafka import OFFSET_END, TopicPartition
 from redis import RedisError
 
 from features.files import Outgoing, TransactionFile
@@ -85,7 +85,8 @@ class Replay:
         self._partitions = [
             (name, number) for topic, name in self._topics.items() for number in range(counts[topic])
         ]
-        self._sender, self._reader = Sender(settings, _PATIENCE), kafka.consumer(settings)
+        self._sender = Sender(settings, _PATIENCE)
+        self._reader = kafka.consumer(settings, **{"group.id": settings.group_id})  # It never joins.
         self._marks: deque[_Mark] = deque()
         self._worker_seen = -math.inf
         self._alone = False
@@ -93,7 +94,7 @@ class Replay:
         self.totals = Replayed()
 
     def run(self, file: TransactionFile, since: float, report: Callable[[str, float], None]) -> Replayed:
-        """With workers running, returns when they have applied everything."""
+        """With workers running, returns when they have published everything."""
         count = file.count - int(np.searchsorted(file.times, since))
 
         def progress() -> None:
@@ -108,7 +109,9 @@ class Replay:
                 self._await(announced)
                 for first, last in self._runs(part, due):
                     self._send(part, first, last, due, progress)
-            self._await(self._ends())
+            ends = self._ends()
+            self._await(ends)
+            self._until(lambda: self._published(ends))
         return self.totals
 
     def _announce(self, part: Outgoing) -> tuple[Outgoing, dict[Partition, int], np.ndarray]:
@@ -183,11 +186,20 @@ class Replay:
         return kafka.offsets_at(self._reader, self._partitions, OFFSET_END)
 
     def _await(self, ends: dict[Partition, int]) -> None:
-        """Waits until the workers have applied these offsets, unless there are no workers."""
+        self._until(lambda: self._namespace.summary().reached(ends))
+
+    def _published(self, ends: dict[Partition, int]) -> bool:
+        commits = self._reader.committed(
+            [TopicPartition(*partition) for partition in ends], timeout=_PATIENCE
+        )
+        return all(max(commit.offset, 0) >= ends[commit.topic, commit.partition] for commit in commits)
+
+    def _until(self, done: Callable[[], bool]) -> None:
+        """Waits for the workers, unless there are none."""
         pause = 0.002
         while True:
             try:
-                if self._namespace.summary().reached(ends):
+                if done():
                     return
                 if self._namespace.workers():
                     self._worker_seen, self._alone = time.monotonic(), False

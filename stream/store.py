@@ -45,9 +45,9 @@ class Store:
     def apply_once(
         self, step: Step, spans: Spans | None, labels_at: Sequence[tuple[Partition, int]] = ()
     ) -> Outcome:
-        """Returns once the outcome is stored. Raises Rewound or a Redis error, after which it may or may not be.
+        """Returns once the outcome is stored. After Rewound or a Redis error, it may or may not be.
 
-        A backfill has no `spans`, and keeps nothing for late identities. `labels_at` gives each label's offset.
+        A backfill has no `spans`, and keeps nothing for late identities. `labels_at` places each label.
         """
         history, key = step.scorer.sources.history, self.namespace.key
         record_prefix, hexes = key("t:"), step.history_keys.tobytes().hex().encode()

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fraudline.options import Identity, ProfilePath
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Labelled transactions.  [default: made-up ones]")
+    ] = None,
+    identity: Identity = None,
+    profile: ProfilePath = None,
+    once: Annotated[bool, typer.Option("--once", help="Run at full speed, with no desk, and exit.")] = False,
+) -> None:
+    """Train, backfill, serve and replay on embedded servers."""
+    from features.errors import BadInput
+    from features.profile import load_profile
+
+    if not file and (identity or profile):
+        raise BadInput("--identity and --profile need a FILE of transactions.")
+    from fraudline.demo import run_demo
+
+    run_demo(file, identity, load_profile(profile), once)
