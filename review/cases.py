@@ -80,7 +80,7 @@ def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
             continue
         words.append((number, " ".join([id_, alert.client.text, *alert.fields.values()]), case))
         changed.add(case)
-    for case in changed:
+    for case in sorted(changed):
         settle(db, case)
     # Together and last, as FTS5 writes out its index whenever a statement with a trigger comes between.
     db.executemany(_INDEX, words)

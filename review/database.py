@@ -21,13 +21,18 @@ class Database:
         self.path = path
         self._idle: SimpleQueue[Connection] = SimpleQueue()
         # SQLite's own wait polls, so an analyst could lose every turn to a stream of alerts.
-        self._writer = threading.Lock()
+        self._turn = threading.Lock()
         try:
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.touch(mode=0o600)
             with closing(self._connect()) as db:
                 self._prepare(db, namespace)
+            # One connection writes, since another's write would empty its cache.
+            self._writer = self._connect()
+            self._writer.execute("PRAGMA cache_size = -200000")
+            # A batch touches the same index pages as the last, so rarer checkpoints copy far fewer.
+            self._writer.execute("PRAGMA wal_autocheckpoint = 40000")
         except (OSError, sqlite3.Error) as error:
             raise BadInput(f"Cannot use {path} as the desk's database: {error}.") from None
 
@@ -53,37 +58,34 @@ class Database:
         db = sqlite3.connect(self.path, timeout=30, isolation_level=None, check_same_thread=False)
         db.row_factory = sqlite3.Row
         db.execute("PRAGMA synchronous = FULL")
-        db.execute("PRAGMA cache_size = -32000")
         return db
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def read(self) -> Iterator[Connection]:
+        """One unchanging view of the data. It never waits for a writer."""
         try:
             db = self._idle.get_nowait()
         except Empty:
             db = self._connect()
         try:
             with db:
-                db.execute(begin)
+                db.execute("BEGIN")
                 yield db
         finally:
             self._idle.put(db)
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
-        """One unchanging view of the data. It never waits for a writer."""
-        with self._transaction("BEGIN") as db:
-            yield db
-
-    @contextmanager
     def write(self) -> Iterator[Connection]:
         """All of the block's changes are on disk when it ends, or none if it raises."""
-        with self._writer, self._transaction("BEGIN IMMEDIATE") as db:
+        with self._turn, self._writer as db:
+            db.execute("BEGIN IMMEDIATE")
             yield db
 
     def close(self) -> None:
         while not self._idle.empty():
             self._idle.get().close()
+        with self._turn:
+            self._writer.close()
 
 
 def one(db: Connection, query: str, *values: object) -> Any:

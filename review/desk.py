@@ -58,6 +58,8 @@ class Desk:
                 try:
                     job(working)
                 except Exception as error:
+                    if self.stopping.is_set():
+                        return
                     cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
                     if trouble not in self.troubles:
                         foreseen = isinstance(error, Failure | KafkaException | RedisError | sqlite3.Error)

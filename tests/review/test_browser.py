@@ -2,20 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.review.keyboard import go, sign_in
 from tests.review.made_up import alert, store
-
-
-def go(page, *keys):
-    """Press keys, the last of which leads to another page."""
-    with page.expect_navigation():
-        for key in keys:
-            page.keyboard.press(key)
-
-
-def sign_in(page, address):
-    page.goto(address)
-    expect(page.get_by_label("Your name")).to_be_focused()
-    go(page, *"Ana", "Enter")
 
 
 def test_a_queue_is_worked_with_the_keyboard_alone(page, address, database, ben):
