@@ -14,6 +14,7 @@ import numpy as np
 from features.encoders import Feature, Table
 from features.errors import BadInput
 from features.profile import Profile, Schema
+from scoring.drift import Reference
 from scoring.policy import Calibration, Policy
 
 FORMAT = 1
@@ -38,6 +39,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     metrics: dict[str, Any] = {}
     libraries: dict[str, str] = {}
     checksums: dict[str, str] = {}
+    reference: Reference | None = None
+    """What `model drift` holds live traffic against."""
 
     @property
     def schema(self) -> Schema:
