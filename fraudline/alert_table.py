@@ -4,6 +4,7 @@ import shutil
 import textwrap
 from collections.abc import Sequence
 
+from fraudline.terminal import plain
 from stream.messages import Alert
 
 _ROW = "{:>10}  {:>5}  {:>10}  {}"
@@ -26,23 +27,14 @@ class AlertTable:
             why = [f"{alert.listed.action} list: {alert.listed.reason}"] if alert.listed else []
             why += [link.text for link in alert.links[:1]]
             why.append("; ".join(f"{reason.text} ({reason.weight:+.1f})" for reason in alert.reasons[:3]))
-            print(_plain(_ROW.format(alert.id, f"{alert.score:.3f}", f"{alert.amount:,.2f}", client)))
+            print(plain(_ROW.format(alert.id, f"{alert.score:.3f}", f"{alert.amount:,.2f}", client)))
             for line in why:
                 print(
                     textwrap.fill(
-                        _plain(line),
+                        plain(line),
                         width,
                         initial_indent=" " * _INDENT,
                         subsequent_indent=" " * (_INDENT + 2),
                     )
                 )
         print(end="", flush=True)
-
-
-def _plain(text: str) -> str:
-    """Producers' text must not steer the terminal."""
-    return (
-        text
-        if text.isprintable()
-        else "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
-    )

@@ -13,6 +13,13 @@ def say(text: str) -> None:
     console.print(text)
 
 
+def plain(text: str) -> str:
+    """Producers' text must not steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[str, float], None]]:
     """Yields `report(stage, share done)`. Shows a bar on a terminal, and elsewhere a line for each stage."""

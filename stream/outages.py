@@ -4,6 +4,7 @@ from confluent_kafka import KafkaException
 from redis import RedisError
 
 from features.errors import Failure
+from stream.clients.redis import failure_words
 
 
 class Unreachable(Failure):
@@ -16,8 +17,7 @@ OUTAGES = (RedisError, KafkaException, Unreachable)
 def outage_words(error: Exception) -> tuple[str, str]:
     """The service at fault, and what happened."""
     if isinstance(error, RedisError):
-        # A pipeline's error quotes the command, with transaction ids in it.
-        return "redis", f"Redis failed: {str(error).rpartition('caused error: ')[2]}"
+        return "redis", failure_words(error)
     return "kafka", f"Kafka failed: {error.args[0].str()}" if isinstance(error, KafkaException) else str(
         error
     )

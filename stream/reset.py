@@ -20,8 +20,8 @@ def reset(namespace: Namespace) -> int:
     settings = namespace.settings
     if workers := namespace.workers():
         raise Failure(f"Stop the namespace's workers first: {', '.join(worker.name for worker in workers)}.")
-    admin = kafka.admin(settings)
-    existing = set(own_topics(settings)) & set(admin.list_topics(timeout=kafka.TIMEOUT).topics)
+    admin, cluster = kafka.reach(settings)
+    existing = set(own_topics(settings)) & set(cluster.topics)
     try:
         admin.delete_consumer_groups([settings.group_id], request_timeout=kafka.TIMEOUT)[
             settings.group_id

@@ -13,6 +13,7 @@ from scoring.scorer import Scorer
 from stream import metrics
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
+from stream.clients.redis import log_in
 from stream.health import Health
 from stream.inbox import Batch, Inbox
 from stream.models import Models
@@ -95,6 +96,7 @@ class Worker:
 
     def _begin(self) -> None:
         kafka.ensure_topics(self.namespace.settings)
+        log_in(self.namespace.redis)
         models = Models(self.namespace)
         if not (scorer := self._fixed):
             if not (promotions := models.promotions()):

@@ -1,9 +1,11 @@
 """Kafka clients with the properties that the promises need, and the namespace's topics."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import (
@@ -16,7 +18,7 @@ from confluent_kafka import (
     Producer,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ClusterMetadata
 from confluent_kafka.cimpl import NewTopic
 
 from features.errors import BadInput, Failure
@@ -33,18 +35,26 @@ _log.addHandler(logging.NullHandler())
 def properties(settings: Settings) -> dict[str, Any]:
     """What every client gets: the address, and the user's file of librdkafka properties."""
     found: dict[str, Any] = {"client.id": "fraudline", "reconnect.backoff.max.ms": 2000, "log_level": 3}
-    if path := settings.kafka_config:
-        try:
-            lines = path.read_text(encoding="utf-8-sig").splitlines()
-        except (OSError, UnicodeError) as error:
-            raise BadInput(f"Cannot read the Kafka properties in {path}: {error}.") from None
-        for number, line in enumerate(map(str.strip, lines), 1):
-            if line and not line.startswith(("#", "!")):
-                name, equals, value = line.partition("=")
-                if not equals:
-                    raise BadInput(f"{path} line {number}: expected name=value.")
-                found[name.strip()] = value.strip()
-    return found | {"bootstrap.servers": settings.kafka, "logger": _log}
+    found |= _read_properties(settings.kafka_config) if settings.kafka_config else {}
+    # The file that a hosted Kafka hands out names its brokers, and the default address must not hide them.
+    if "kafka" in settings.model_fields_set or "bootstrap.servers" not in found:
+        found["bootstrap.servers"] = settings.kafka
+    return found | {"logger": _log}
+
+
+def _read_properties(path: Path) -> Iterator[tuple[str, str]]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+    except OSError as error:
+        raise BadInput(f"Cannot read the Kafka properties in {path}: {error.strerror}.") from None
+    except UnicodeError:
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith(("#", "!")):
+            # librdkafka quotes a name that it does not know, so a name must not run on into a password.
+            if not (match := re.fullmatch(r"([\w.]+)\s*[=:]\s*(.*)", line)):
+                raise BadInput(f"{path} line {number}: expected name=value.")
+            yield match[1], match[2]
 
 
 def _client(kind: Any, settings: Settings, tuning: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
@@ -52,7 +62,9 @@ def _client(kind: Any, settings: Settings, tuning: Mapping[str, Any], fixed: Map
     try:
         return kind({**tuning, **properties(settings), **fixed})
     except KafkaException as error:
-        raise BadInput(f"The Kafka properties are wrong: {error.args[0].str()}") from None
+        raise BadInput(
+            f"The Kafka properties in {settings.kafka_config} are wrong: {error.args[0].str()}"
+        ) from None
 
 
 def producer(settings: Settings, **fixed: Any) -> Producer:
@@ -81,21 +93,41 @@ def admin(settings: Settings, **fixed: Any) -> AdminClient:
     return made
 
 
+def reach(settings: Settings, patience: float = TIMEOUT) -> tuple[AdminClient, ClusterMetadata]:
+    """A connected client, and what it sees. Raises Unreachable, or at once BadInput if it is turned away."""
+    errors: list[KafkaError] = []
+    client, deadline = admin(settings, error_cb=errors.append), time.monotonic() + patience
+    where = f"Kafka at {properties(settings)['bootstrap.servers']}"
+    # Short waits show a refusal soon, and growing ones let a slow broker answer.
+    wait = 0.5
+    while True:
+        try:
+            return client, client.list_topics(timeout=min(wait, max(deadline - time.monotonic(), 0.1)))
+        except KafkaException as error:
+            client.poll(0)
+            cause = next((e for e in errors[::-1] if e.code() != KafkaError._ALL_BROKERS_DOWN), error.args[0])
+        words = re.sub(r"^\S+: | \(after \d+ms in state.*", "", cause.str()).rstrip(".")
+        if cause.code() == KafkaError._AUTHENTICATION:
+            raise BadInput(
+                f"{where} refused the login: {words}. "
+                "Check sasl.mechanism, sasl.username and sasl.password in FRAUDLINE_KAFKA_CONFIG."
+            )
+        if "certificate verify failed" in words:
+            raise BadInput(
+                f"The certificate of {where} is not trusted, or is for another host name. "
+                "Name its authority's file as ssl.ca.location in FRAUDLINE_KAFKA_CONFIG."
+            )
+        if time.monotonic() >= deadline:
+            raise Unreachable(f"Cannot reach {where} (FRAUDLINE_KAFKA): {words}.")
+        wait *= 2
+
+
 def ensure_topics(settings: Settings) -> dict[Topic, int]:
     """Creates the missing topics, with the broker's replication factor.
 
     Returns each one's partition count.
     """
-    errors: list[KafkaError] = []
-    client = admin(settings, error_cb=errors.append)
-    try:
-        cluster = client.list_topics(timeout=TIMEOUT)
-    except KafkaException as error:
-        client.poll(0)
-        cause = next((e for e in reversed(errors) if e.code() != KafkaError._ALL_BROKERS_DOWN), error.args[0])
-        raise Unreachable(
-            f"Cannot reach Kafka at {settings.kafka} (FRAUDLINE_KAFKA): {cause.str()}"
-        ) from None
+    client, cluster = reach(settings)
     names = {topic: settings.topic(topic) for topic in TOPICS}
     missing = [topic for topic, name in names.items() if name not in cluster.topics]
     if not missing:
@@ -108,7 +140,7 @@ def ensure_topics(settings: Settings) -> dict[Topic, int]:
         new = [NewTopic(names[topic], settings.partitions, config=roomy.get(topic, {})) for topic in missing]
         for name, made in client.create_topics(new, request_timeout=TIMEOUT).items():
             if (fault := made.exception()) and fault.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                refusals[name] = fault.args[0].str()
+                refusals[name] = fault.args[0].str().rstrip(".")
     return {topic: _await_topic(client, name, refusals.get(name)) for topic, name in names.items()}
 
 
@@ -157,25 +189,38 @@ def read_topic(
     settings: Settings, topic: Topic, from_beginning: bool = True, follow: bool = False
 ) -> Iterator[list[Message]]:
     """Batches of a topic's messages up to its present end or, with `follow`, for ever and at times empty."""
-    with closing(
-        consumer(settings, **{"enable.partition.eof": True, "auto.offset.reset": "earliest"})
-    ) as reader:
-        which = partitions(reader, [settings.topic(topic)])
-        ends = offsets_at(reader, which, OFFSET_END)
-        starts = offsets_at(reader, which, OFFSET_BEGINNING) if from_beginning else ends
-        reader.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
-        unread = {number: end for (name, number), end in ends.items() if starts[name, number] < end}
-        heard = time.monotonic()
-        while follow or unread:
-            fetched = reader.consume(5000, 0.1)
-            heard = time.monotonic() if fetched else heard
-            if not follow and time.monotonic() - heard > 3 * TIMEOUT:
-                raise Failure(f"Kafka stopped answering before the end of {settings.topic(topic)}.")
-            for message in fetched:
-                if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                if (number := message.partition()) in unread and (message.offset() or 0) + (
-                    not error
-                ) >= unread[number]:
-                    del unread[number]
-            yield [message for message in fetched if not message.error()]
+    with closing(reader(settings)) as client:
+        which = partitions(client, [settings.topic(topic)])
+        ends = offsets_at(client, which, OFFSET_END)
+        starts = offsets_at(client, which, OFFSET_BEGINNING) if from_beginning else ends
+        yield from read_spans(client, {p: (starts[p], ends[p]) for p in which}, follow)
+
+
+def reader(settings: Settings) -> Consumer:
+    """A consumer for `read_spans`."""
+    return consumer(settings, **{"enable.partition.eof": True, "auto.offset.reset": "earliest"})
+
+
+def read_spans(
+    client: Consumer, spans: Mapping[Partition, tuple[int, int]], follow: bool = False
+) -> Iterator[list[Message]]:
+    """Batches from each partition's first offset until it has reached its second, and perhaps beyond."""
+    client.assign([TopicPartition(*partition, start) for partition, (start, _) in spans.items()])
+    unread = {partition: end for partition, (start, end) in spans.items() if start < end}
+    heard = time.monotonic()
+    while follow or unread:
+        fetched = client.consume(5000, 0.1)
+        if not (fetched or follow) and time.monotonic() - heard > 3 * TIMEOUT:
+            raise Failure(f"Kafka stopped answering before the end of {next(iter(unread))[0]}.")
+        for message in fetched:
+            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            partition, passed = partition_of(message), (message.offset() or 0) + (not error)
+            if partition in unread and passed >= unread[partition]:
+                del unread[partition]
+        yield [message for message in fetched if not message.error()]
+        heard = time.monotonic() if fetched else heard
+
+
+def partition_of(message: Message) -> Partition:
+    return message.topic() or "", message.partition() or 0

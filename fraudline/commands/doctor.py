@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from features.errors import Failure
+from fraudline.options import Kafka, Namespace, Redis
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(
+    bundle: Annotated[
+        Path | None, Option("--bundle", metavar="BUNDLE", help="The model.  [default: the namespace's]")
+    ] = None,
+    kafka: Kafka = None,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Check the servers, the model, the workers and recent messages, and say how to mend each."""
+    from fraudline.terminal import plain
+    from stream.doctor import Doctor
+    from stream.settings import load_settings
+
+    settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
+    failed = []
+    for check, finding in Doctor(settings, bundle).examine():
+        print(f"{finding.level:8} {check:9} {plain(finding.text)}", flush=True)
+        failed += [check] if finding.level == "problem" else []
+    if failed:
+        raise Failure(f"Namespace {settings.namespace} has problems: {', '.join(dict.fromkeys(failed))}.")
