@@ -62,7 +62,7 @@ def fit_encoders(
                     text = number_text(_number(code)) if numeric else words.get(code, f"{code:016x}")
                     tables[f"{name}:is:{text}"] = lookup(np.array([code]), np.ones(1), 0)
             else:
-                frauds, rows = (np.bincount(at, part) for part in _labelled(y, weight))
+                frauds, rows = (np.bincount(at, part).astype(np.float64) for part in _labelled(y, weight))
                 overall = frauds.sum() / max(rows.sum(), 1)
                 tables[f"{name}:target"] = lookup(seen, _lift(frauds, rows, overall), 1)
             fitted.features.extend(Feature(feature, kind, (name,)) for feature in tables)

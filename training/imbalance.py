@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 from features.encoders import Feature
-from features.rows import Floats, Integers
+from features.rows import Floats, Integers, Mask
 from training.methods import Imbalance, Report
 
 NEIGHBOURS = 5
@@ -26,22 +26,28 @@ def rebalance(
     weight: Floats,
     features: Sequence[Feature],
     report: Report,
-    seed: int = 0,
+    origins: Integers | None = None,
 ) -> tuple[Floats, Floats, Floats]:
-    """The matrix, labels and weights to fit on. Every method but "none" and "tomek" evens the classes."""
-    frauds = int(y.sum())
-    if method == "none" or min(frauds, len(y) - frauds) < 2:
+    """The matrix, labels and weights to fit on. Every method but "none" and "tomek" evens the classes.
+
+    Rows are in time order. Adjacent rows with equal `origins` are copies of one transaction, which must not
+    count as each other's neighbours.
+    """
+    if method == "none":
+        return matrix, y, weight
+    first = np.ones(len(y), np.bool_) if origins is None else np.diff(origins, prepend=-1) != 0
+    if min(y[first].sum(), (1 - y[first]).sum()) < 2:
         return matrix, y, weight
     report("Balancing the classes", 0)
     rows = np.arange(len(y))
     if method in ("oversample", "undersample"):
-        sampler = (RandomOverSampler if method == "oversample" else RandomUnderSampler)(random_state=seed)
+        sampler = (RandomOverSampler if method == "oversample" else RandomUnderSampler)(random_state=0)
         rows = np.sort(sampler.fit_resample(rows[:, None], y)[0][:, 0])
         matrix = matrix[rows]
     if "smote" in method:
-        matrix, rows = _smote(matrix, y, features, report, seed)
+        matrix, rows, first = _smote(matrix, y, first, features, report)
     if "tomek" in method:
-        clear = _clear_of_links(matrix, y[rows], report, both=method == "smote-tomek")
+        clear = _clear_of_links(matrix, y[rows], first, report, both=method == "smote-tomek")
         matrix, rows = matrix[clear], rows[clear]
     y, weight = y[rows], weight[rows]
     if method != "tomek":
@@ -68,46 +74,50 @@ def _stretches(count: int) -> list[Integers]:
 
 
 def _smote(
-    matrix: Floats, y: Floats, features: Sequence[Feature], report: Report, seed: int
-) -> tuple[Floats, Integers]:
-    """The rows with new ones of the rarer class, each beside the row that it came from, and those rows.
+    matrix: Floats, y: Floats, first: Mask, features: Sequence[Feature], report: Report
+) -> tuple[Floats, Integers, Mask]:
+    """The matrix with new rows of the rarer class, the row that each came from, and which are no copies.
 
     imbalanced-learn's SMOTE refuses missing values, and does not tell which pair made a row. Here a new row
     lies between its row and a neighbour, but keeps its row's categories and gaps, since a mean of codes is
     no category.
     """
-    random = np.random.default_rng(seed)
-    rare = np.flatnonzero(y == (y.mean() < 0.5))
+    random = np.random.default_rng(0)
+    every = np.flatnonzero(y == (y.mean() < 0.5))
+    rare = every[first[every]]
     near = []
     for part in _stretches(len(rare)):
         report("Finding neighbours", part[0] / len(rare))
         finder = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(part) - 1))
         near.append(rare[part][finder.fit(_places(matrix[rare[part]])).kneighbors(return_distance=False)])
     neighbours = np.concatenate(near)
-    rows = np.sort(np.concatenate([np.arange(len(y)), random.choice(rare, len(y) - 2 * len(rare))]))
+    rows = np.concatenate([np.arange(len(y)), random.choice(every, len(y) - 2 * len(every))])
+    order = np.argsort(np.cumsum(first)[rows], kind="stable")
+    rows, made_up = rows[order], order >= len(y)
     grown = matrix[rows]
     quantities = np.array([feature.kind in ("value", "projection") for feature in features])
     # A column that is also encoded holds categories written as numbers.
     coded = {feature.sources[0] for feature in features if feature.kind not in ("value", "projection")}
     quantities &= [feature.sources[0] not in coded for feature in features]
-    new = np.flatnonzero(rows[1:] == rows[:-1]) + 1
+    new = np.flatnonzero(made_up)
     for start in range(0, len(new), STRETCH):
         report("Making up frauds", start / len(new))
         at = new[start : start + STRETCH]
-        others = neighbours[np.searchsorted(rare, rows[at]), random.integers(0, neighbours.shape[1], len(at))]
+        own = np.searchsorted(rare, rows[at], "right") - 1
+        others = neighbours[own, random.integers(0, neighbours.shape[1], len(at))]
         step = np.nan_to_num(matrix[others] - grown[at], posinf=0, neginf=0)
         grown[at] += step * quantities * random.random((len(at), 1), np.float32)
-    return grown, rows
+    return grown, rows, first[rows] | made_up
 
 
-def _clear_of_links(matrix: Floats, y: Floats, report: Report, both: bool) -> Integers:
-    """The rows left once each Tomek link has lost its legitimate row, or both its rows."""
-    kept = []
-    for part in _stretches(len(y)):
-        report("Finding Tomek links", part[0] / len(y))
-        if len(np.unique(y[part])) == 2:
+def _clear_of_links(matrix: Floats, y: Floats, first: Mask, report: Report, both: bool) -> Mask:
+    """The rows left once each Tomek link has lost its legitimate transaction, or both."""
+    distinct = np.flatnonzero(first)
+    clear = np.ones(len(distinct), np.bool_)
+    for part in _stretches(len(distinct)):
+        report("Finding Tomek links", part[0] / len(distinct))
+        if np.ptp(labels := y[distinct[part]].astype(np.int64)):
             links = TomekLinks(sampling_strategy="all" if both else [0])
-            links.fit_resample(_places(matrix[part]), y[part].astype(np.int64))
-            part = part[links.sample_indices_]
-        kept.append(part)
-    return np.concatenate(kept)
+            links.fit_resample(_places(matrix[distinct[part]]), labels)
+            clear[np.delete(part, links.sample_indices_)] = False
+    return clear[np.cumsum(first) - 1]

@@ -124,7 +124,7 @@ def _curve(line: Any, chance: Any, point: tuple[float, float], x: str, y: str, a
 
 def _calibration(y: Floats, scores: Doubles, weight: Doubles, axes: Axes) -> None:
     bins = np.digitize(scores, _BINS)
-    rows, expected, found = (np.bincount(bins, weight * part) for part in (1, scores, y))
+    rows, expected, found = (np.bincount(bins, weight * part).astype(np.float64) for part in (1, scores, y))
     expected, found = expected[rows > 0] / rows[rows > 0], found[rows > 0] / rows[rows > 0]
     axes.plot([0, 1], [0, 1], color=GUIDE, ls=":", label="Perfect")
     axes.plot(expected, found, "o-", color=LEGITIMATE, ms=4, label="The model", clip_on=False)

@@ -12,10 +12,12 @@ FEATURES = [
 ]
 
 
-def rebalance(method, matrix, y, weight=1):
+def rebalance(method, matrix, y, weight=1, origins=None):
     matrix, y = np.float32(matrix), np.float32(y)
     weight = np.where(y == 1, 1, weight).astype(np.float32)
-    return imbalance.rebalance(method, matrix, y, weight, FEATURES[: matrix.shape[1]], lambda *_: None)
+    return imbalance.rebalance(
+        method, matrix, y, weight, FEATURES[: matrix.shape[1]], lambda *_: None, origins
+    )
 
 
 @pytest.fixture
@@ -81,3 +83,16 @@ def test_a_long_file_is_searched_in_stretches(rows, monkeypatch):
     monkeypatch.setattr(imbalance, "STRETCH", 12)
     matrix, y, _ = rebalance("smote-tomek", *rows)
     assert len(distinct(matrix[y == 1])) == 180
+
+
+def test_copies_of_a_transaction_neither_hide_a_link_nor_outlive_it():
+    origins = np.arange(6).repeat(3)
+    places, y = np.array([1, 1.1, 5, 5.01, 9, 9.1]), np.array([0, 0, 0, 1, 1, 1])
+    matrix, _, _ = rebalance("tomek", places[origins, None], y[origins], origins=origins)
+    assert matrix[:, 0] == pytest.approx(np.repeat([1, 1.1, 5.01, 9, 9.1], 3))
+
+
+def test_a_new_fraud_is_not_made_from_two_copies_of_one(rows):
+    origins = np.arange(200).repeat(6)
+    matrix, y, _ = rebalance("smote", rows[0][origins], rows[1][origins], origins=origins)
+    assert np.isin(matrix[y == 1, 0], rows[0][:, 0]).sum() == pytest.approx(20 * 6, abs=5)
