@@ -4,14 +4,15 @@ import codecs
 import json
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from operator import getitem
 from typing import Any, TypeVar
 
 import numpy as np
 import orjson
 
+from features.key_order import KeyOrder
 from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens
@@ -21,6 +22,8 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_TEXT = 200
 """Characters in an id or a label's source."""
+_SAMPLE_EVERY, _MOST_SAMPLES = 256, 8
+"""How often a message's key order is looked at, and how many times in one batch at most."""
 
 Value = TypeVar("Value")
 Document = dict[str, Any]
@@ -101,12 +104,16 @@ class Decoder:
         self._paths = {name: name.split(".") for name in columns if "." in name}
         # Kaggle's test file spells id_01 as id-01.
         self._aliases = {name.replace("_", "-"): name for name in profile.identity if "_" in name}
+        self._absent = dict.fromkeys(schema.numbers, math.nan) | dict.fromkeys(
+            (*schema.texts, profile.time, profile.id)
+        )
+        self._order, self._unsampled = KeyOrder(self._absent, self._aliases), _SAMPLE_EVERY
 
     def transactions(self, messages: Sequence[bytes | None]) -> Decoded:
-        return self._decode(messages, self._payment)
+        return self._decode(messages, self.schema.position[self.profile.amount])
 
     def identities(self, messages: Sequence[bytes | None]) -> Decoded:
-        return self._decode(messages, lambda _: (math.nan, math.nan))
+        return self._decode(messages, None)
 
     def label(self, message: bytes | None) -> tuple[str, Report]:
         """Raises Rejected."""
@@ -119,31 +126,34 @@ class Decoder:
         at = None if math.isnan(reported_at) else self._in_range("reported_at", reported_at, document)
         return id_, Report(fraud == 1, at, source and source.lower())
 
-    def _decode(
-        self, messages: Sequence[bytes | None], payment: Callable[[Document], tuple[float, float]]
-    ) -> Decoded:
+    def _decode(self, messages: Sequence[bytes | None], amount_at: int | None) -> Decoded:
         words: dict[int, str] = {}
         plain, secret = Tokens(words), Tokens(words, secret=True)
         tables = [secret if hidden else plain for hidden in self._secret]
-        number_names, text_names, missing = self.schema.numbers, self.schema.texts, repeat(math.nan)
-        pack_numbers, pack_tokens, look_up = self._pack_numbers, self._pack_tokens, dict.__getitem__
-        kept, ids, payments, numbers, tokens, rejects = [], [], [], [], [], {}
-        for at, message in enumerate(messages):
+        width, read_time, (earliest, latest) = (
+            len(self.schema.numbers),
+            self.profile.clock.read,
+            self.profile.times,
+        )
+        pack_numbers, pack_tokens, paid = self._pack_numbers, self._pack_tokens, (math.nan, math.nan)
+        kept, ids, payments, numbers, tokens = [], [], [], [], []
+        rejects: dict[int, Rejected] = {}
+        for at, values in self._values(messages, rejects):
             try:
-                document = self._document(message)
-                id_, paid, get = self._id(document), payment(document), document.get
+                id_ = _short_text(values[-1])
+                if amount_at is not None:
+                    paid = read_time(values[-2]), number_of(values[amount_at])
+                    if not earliest <= paid[0] <= latest or paid[1] != paid[1]:
+                        raise ValueError
+                if id_ is None:
+                    raise ValueError
                 try:
-                    row_numbers = pack_numbers(*map(get, number_names, missing))
+                    row_numbers = pack_numbers(*values[:width])
                 except (struct.error, OverflowError):
-                    row_numbers = self._odd_numbers(document)
-                try:
-                    row_tokens = pack_tokens(*map(look_up, tables, map(get, text_names)))
-                except (TypeError, ValueError):
-                    for name in text_names:
-                        self._field(document, name, text_of)
-                    raise
-            except Rejected as reject:
-                rejects[at] = reject.with_traceback(None)
+                    row_numbers = self._odd_numbers(values[:width])
+                row_tokens = pack_tokens(*map(getitem, tables, values[width:]))
+            except (TypeError, ValueError):
+                rejects[at] = self._fault(messages[at], paying=amount_at is not None)
                 continue
             kept.append(at)
             ids.append(id_)
@@ -151,11 +161,51 @@ class Decoder:
             numbers.append(row_numbers)
             tokens.append(row_tokens)
         time, amount = np.array(payments, np.float64).reshape(-1, 2).T.copy()
-        matrix = np.frombuffer(bytearray().join(numbers), np.float32).reshape(len(ids), len(number_names))
-        codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(text_names))
+        matrix = np.frombuffer(bytearray().join(numbers), np.float32).reshape(len(ids), width)
+        codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(tables))
         return self._within_limits(
             Decoded(Rows(self.schema, ids, time, amount, matrix, codes, words), kept, rejects)
         )
+
+    def _values(
+        self, messages: Sequence[bytes | None], rejects: dict[int, Rejected]
+    ) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Each readable message's place, with its numbers, texts, time and id as they were written."""
+        read, samples = self._order.reader, list[list[str]]()
+        for at, message in enumerate(messages):
+            self._unsampled += 1
+            if read and self._unsampled < _SAMPLE_EVERY and message and len(message) <= MAX_BYTES:
+                try:
+                    values = read(message)
+                except ValueError:  # Nested, not quite JSON, or with a key that is new.
+                    pass
+                else:
+                    yield at, values
+                    continue
+            try:
+                document = self._document(message)
+            except Rejected as reject:
+                rejects[at] = reject.with_traceback(None)
+                continue
+            if len(samples) < _MOST_SAMPLES and (self._unsampled >= _SAMPLE_EVERY or read):
+                samples.append(list(document))
+                self._unsampled = 0
+            yield at, tuple(map(document.get, self._absent, self._absent.values()))
+        self._order.learn(samples)
+
+    def _fault(self, message: bytes | None, paying: bool) -> Rejected:
+        """Goes through a message that failed, field by field, to name the one at fault."""
+        try:
+            document = self._document(message)
+            self._id(document)
+            if paying:
+                self._payment(document)
+            for names, read in ((self.schema.numbers, number_of), (self.schema.texts, text_of)):
+                for name in names:
+                    self._field(document, name, read)
+        except Rejected as reject:
+            return reject.with_traceback(None)
+        return Rejected("bad-value", "A value cannot be read.")
 
     def _within_limits(self, decoded: Decoded) -> Decoded:
         huge = np.abs(decoded.rows.numbers) > LARGEST
@@ -181,28 +231,15 @@ class Decoder:
                 document[name] = value
         return document
 
-    def _odd_numbers(self, document: Document) -> bytes:
+    def _odd_numbers(self, values: tuple[Any, ...]) -> bytes:
         """The slower way, for nulls and for numbers written as text."""
-        names = self.schema.numbers
-        values = [math.nan if value is None else value for value in map(document.get, names)]
         try:
-            return self._pack_numbers(*values)
+            return self._pack_numbers(*[math.nan if value is None else value for value in values])
         except (struct.error, OverflowError):
-            return self._pack_numbers(*(self._field(document, name, number_of) for name in names))
+            return self._pack_numbers(*map(number_of, values))
 
     def _id(self, document: Document) -> str:
-        value = document.get(self.profile.id)
-        if type(value) is int:
-            return str(value) if value.bit_length() <= 64 else self._long_id()
-        # Past 2**53 a float no longer tells neighbouring ids apart.
-        if type(value) is float and abs(value) > 2**53:
-            return self._long_id()
         return str(self._required(document, self.profile.id, _short_text))
-
-    def _long_id(self) -> str:
-        raise Rejected(
-            "bad-value", f"{self.profile.id} is too long to be exact as a number. Send it as text."
-        )
 
     def _payment(self, document: Document) -> tuple[float, float]:
         profile = self.profile

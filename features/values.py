@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import re
+import unicodedata
 from functools import lru_cache
 
 from features.errors import BadInput
@@ -26,7 +27,7 @@ def text_of(value: object) -> str | None:
     Returns None for a missing value, and raises ValueError for a list, an object or infinity.
     """
     if isinstance(value, str):
-        text = value.strip()
+        text = unicodedata.normalize("NFC", value.strip())
         if len(text) > LONGEST:
             raise ValueError(f"expected at most {LONGEST:,} characters")
         if text in MISSING:
@@ -36,6 +37,12 @@ def text_of(value: object) -> str | None:
         return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
     if isinstance(value, bool):
         return "T" if value else "F"
+    # Past these sizes one JSON reader or another rounds, and no longer tells neighbours apart.
+    if (
+        isinstance(value, int | float)
+        and (2**63 if isinstance(value, int) else 2**53) <= abs(value) < math.inf
+    ):
+        raise ValueError("expected text, as the number is too long to be exact")
     if isinstance(value, int):
         return str(value)
     if value is None or value != value:
