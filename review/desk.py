@@ -51,7 +51,7 @@ class Desk:
 
         def working() -> None:
             if self.troubles.pop(trouble, None) is not None:
-                log.warning("No longer so: %s", trouble)
+                log.warning("Recovered from: %s", trouble)
 
         def run() -> None:
             while not self.stopping.is_set():

@@ -4,14 +4,23 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
+from sqlite3 import Connection
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient
 
 from review.cases import Arrival, take_in
-from review.database import fact, set_fact
+from review.database import fact, one, set_fact
 from review.desk import Desk
 from review.verdicts import record
-from stream.clients.kafka import consumer, ensure_topics
+from stream.clients.kafka import TIMEOUT, admin, consumer, ensure_topics
 
 log = logging.getLogger(__name__)
 
@@ -21,33 +30,38 @@ _CHECK_SECONDS = 5
 
 def read_alerts(desk: Desk, working: Callable[[], None]) -> None:
     """Returns when the desk stops, or when the topic has changed and must be opened anew."""
-    topic = desk.settings.topic("alerts")
-    partitions = ensure_topics(desk.settings)["alerts"]
-    with desk.database.read() as db:
-        rows = db.execute("SELECT partition, offset, stamp FROM positions WHERE topic = ?", (topic,))
-        unchecked = {partition: (offset, stamp) for partition, offset, stamp in rows}
-    properties = {"auto.offset.reset": "earliest"}
-    with closing(consumer(desk.settings, **properties)) as reader:
-        # Each partition starts at the last message already stored, to see that it is still the same one.
-        starts = dict.fromkeys(range(partitions), OFFSET_BEGINNING) | {
-            p: at[0] for p, at in unchecked.items()
-        }
-        reader.assign([TopicPartition(topic, p, starts[p]) for p in range(partitions)])
+    topic, client = desk.settings.topic("alerts"), admin(desk.settings)
+    ensure_topics(desk.settings)
+    identity, partitions = _describe(client, topic)
+    with desk.database.write() as db:
+        if fact(db, "topic") != identity and db.execute("DELETE FROM positions").rowcount:
+            _notice(db, f"found that {topic} is not the topic it read before, and read it from the start")
+        set_fact(db, "topic", identity)
+        starts = dict(db.execute("SELECT partition, next FROM positions").fetchall())
+    with closing(consumer(desk.settings, **{"auto.offset.reset": "earliest"})) as reader:
+        reader.assign([TopicPartition(topic, p, starts.get(p, OFFSET_BEGINNING)) for p in range(partitions)])
         working()
         checked = time.monotonic()
         while not desk.stopping.is_set():
-            messages = _fetch(reader)
-            for message in messages:
-                stored = unchecked.pop(message.partition(), None)
-                if stored and not _continues(desk, message, *stored):
-                    return
-            if messages:
-                _store(desk, topic, messages)
-            # A poll is silent about a dead broker and about new partitions.
+            if messages := _fetch(reader):
+                _store(desk, messages)
+            # A poll is silent about a dead broker, new partitions, and a topic deleted and made again.
             if time.monotonic() - checked > _CHECK_SECONDS:
-                if len(reader.list_topics(topic, timeout=10).topics[topic].partitions) != partitions:
+                if _describe(client, topic) != (identity, partitions):
                     return
                 checked = time.monotonic()
+
+
+def _describe(client: AdminClient, topic: str) -> tuple[str, int]:
+    """What tells the topic from any other of the same name, and how many partitions it has."""
+    cluster = client.list_topics(timeout=TIMEOUT)
+    identity = f"{cluster.cluster_id} {topic}"
+    # The embedded broker has no controller to ask, and cannot delete a topic.
+    if cluster.controller_id in cluster.brokers:
+        asked = client.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT)
+        described = asked[topic].result()
+        return f"{identity} {described.topic_id}", len(described.partitions)
+    return identity, len(cluster.topics[topic].partitions)
 
 
 def _fetch(reader: Consumer) -> list[Message]:
@@ -59,44 +73,38 @@ def _fetch(reader: Consumer) -> list[Message]:
     return messages
 
 
-def _continues(desk: Desk, first: Message, offset: int, stamp: int) -> bool:
-    """Whether a partition is the one that was read before. If not, its position is forgotten."""
-    place = f"{first.topic()} partition {first.partition()}"
-    at = first.offset() or 0
-    replaced = at < offset or (at == offset and first.timestamp()[1] != stamp)
-    if replaced:
-        what = f"found that {place} was made anew, and read it from the start"
-    elif at > offset + 1:
-        what = f"missed offsets {offset + 1} to {at - 1} of {place}, which Kafka had already deleted"
-    else:
-        return True
-    log.warning("The desk %s.", what)
-    with desk.database.write() as db:
-        record(db, "The desk", "notice", what)
-        db.execute(
-            "DELETE FROM positions WHERE topic = ? AND partition = ?", (first.topic(), first.partition())
-        )
-    return not replaced
-
-
-def _store(desk: Desk, topic: str, messages: list[Message]) -> None:
-    arrivals, faults, now = [], [], time.time()
+def _store(desk: Desk, messages: list[Message]) -> None:
+    arrivals, now = [], time.time()
     for message in messages:
         stamp = message.timestamp()[1] / 1000
         try:
             arrivals.append(Arrival.read(message.value() or b"", stamp if 0 < stamp < now else now))
         except ValueError as error:
-            faults.append((message, error))
-    latest = {message.partition(): message for message in messages}
+            log.warning(
+                "Skipped %s offset %s, which is not an alert: %s", _place(message), message.offset(), error
+            )
+    first = {message.partition(): message for message in reversed(messages)}
+    ends = {message.partition(): (message.offset() or 0) + 1 for message in messages}
     with desk.database.write() as db:
         take_in(db, arrivals)
-        for message, fault in faults:
-            place = (topic, message.partition(), message.offset())
-            query = "SELECT 1 FROM positions WHERE topic = ? AND partition = ? AND offset = ?"
-            if not db.execute(query, place).fetchone():
-                log.warning("Skipped %s partition %s offset %s, which is not an alert: %s", *place, fault)
-                set_fact(db, "skipped", (fact(db, "skipped") or 0) + 1)
-        db.executemany(
-            "REPLACE INTO positions VALUES (?, ?, ?, ?)",
-            [(topic, partition, last.offset(), last.timestamp()[1]) for partition, last in latest.items()],
-        )
+        set_fact(db, "skipped", (fact(db, "skipped") or 0) + len(messages) - len(arrivals))
+        for partition, message in first.items():
+            expected, found = (
+                one(db, "SELECT next FROM positions WHERE partition = ?", partition),
+                message.offset(),
+            )
+            if expected is not None and found and found > expected:
+                _notice(
+                    db,
+                    f"missed offsets {expected} to {found - 1} of {_place(message)}, which Kafka had deleted",
+                )
+        db.executemany("REPLACE INTO positions VALUES (?, ?)", ends.items())
+
+
+def _place(message: Message) -> str:
+    return f"{message.topic()} partition {message.partition()}"
+
+
+def _notice(db: Connection, what: str) -> None:
+    log.warning("The desk %s.", what)
+    record(db, "The desk", "notice", what)

@@ -1,13 +1,7 @@
 CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 
--- The last message read from each partition. Its timestamp tells a topic from a later one of the same name.
-CREATE TABLE positions (
-    topic TEXT NOT NULL,
-    partition INTEGER NOT NULL,
-    offset INTEGER NOT NULL,
-    stamp INTEGER NOT NULL,
-    PRIMARY KEY (topic, partition)
-) WITHOUT ROWID;
+-- The first offset not yet read, in the topic that the fact "topic" names.
+CREATE TABLE positions (partition INTEGER PRIMARY KEY, next INTEGER NOT NULL);
 
 -- Sums are kept up as alerts change, so that no page has to add up a table.
 CREATE TABLE cases (

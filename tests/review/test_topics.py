@@ -11,7 +11,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from features.profile import load_profile
 from review.database import fact, one
 from review.intake import read_alerts
-from stream.clients.kafka import consumer, ensure_topics, producer
+from stream.clients.kafka import admin, consumer, ensure_topics, producer
 from stream.clients.namespace import Namespace
 from tests.review.made_up import alert, store
 from tests.review.visitor import Visitor, address_of
@@ -105,15 +105,29 @@ def test_malformed_messages_are_counted_once_and_stop_nothing(settings, desk, an
     assert "9 malformed messages" in ana.get("/overview").text
 
 
-@pytest.mark.parametrize("position", [(1, 12345), (500, 12345)])
-def test_a_topic_made_anew_is_read_from_its_start(settings, desk, position):
-    with desk.database.write() as db:
-        db.execute("INSERT INTO positions VALUES (?, 0, ?, ?)", (settings.topic("alerts"), *position))
+@pytest.mark.real_kafka
+def test_a_topic_made_anew_under_a_running_desk_is_read_from_its_start(settings, desk, ana):
+    client, topic = admin(settings), settings.topic("alerts")
+    publish(settings, alert(1), alert(2), partition=0)
+    desk.keep_running(lambda working: read_alerts(desk, working), "No alerts.")
+    ana.wait_for("/", "2 open cases")
+    client.delete_topics([topic])[topic].result()
+    wait_for(lambda: topic not in client.list_topics(timeout=10).topics, "the topic to go")
+    publish(settings, alert(3), alert(4), alert(5), partition=0)
+    ana.wait_for("/audit", "read it from the start")
+    assert len(ana.wait_for("/", "5 open cases").cases) == 5
+
+
+@pytest.mark.real_kafka
+def test_alerts_that_kafka_deleted_unread_are_owned_up_to(settings, desk, ana):
+    publish(settings, alert(0), partition=0)
+    follow(desk, until=1)
     publish(settings, alert(1), alert(2), alert(3), partition=0)
-    follow(desk, until=3)
-    with desk.database.read() as db:
-        assert "made anew" in one(db, "SELECT what FROM actions")
-        assert fact(db, "skipped") is None
+    client = admin(settings)
+    [deletion] = client.delete_records([TopicPartition(settings.topic("alerts"), 0, 3)]).values()
+    deletion.result()
+    follow(desk, until=2)
+    assert "missed offsets 1 to 2" in ana.get("/audit").text
 
 
 def test_a_port_in_use_gets_one_message(cli, tmp_path, settings):
