@@ -1,8 +1,8 @@
 """Drift: how live traffic differs from a bundle's training rows.
 
 Every column that the model reads is watched for going missing. The score, the amount and the columns behind
-the top features are also sorted into bins. History, known fraud and the hour are left out: they move with time
-and with the label feed even when nothing is wrong.
+the top features are also sorted into bins. History, known fraud and the hour are left out: they move with
+time and with the label feed even when nothing is wrong.
 """
 
 from collections.abc import Iterator
@@ -80,7 +80,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 class Cells:
-    """Marks the cells that each row falls in: one for each column that it has, then one bin of each spread."""
+    """Marks each row's cells: one for each column that it has, then one bin of each spread."""
 
     def __init__(self, reference: Reference, sources: Sources) -> None:
         self._spreads = reference.spreads
@@ -158,7 +158,8 @@ def _spread_readings(spread: Spread, counts: Doubles) -> Iterator[Reading]:
     terms = psi_terms(live, baselines)
     nearest = terms.sum(axis=1).argmin()
     shift, at = float(terms[nearest].sum()), int((live - baselines[nearest]).argmax())
-    text = f"{live[at]:.0%} of values are {spread.bin_words(at)}, against {baselines[nearest, at]:.0%} in training"
+    usual = baselines[nearest, at]
+    text = f"{live[at]:.0%} of values are {spread.bin_words(at)}, against {usual:.0%} in training"
     # By chance alone the index is about the bins over the values, and more since a client's rows are alike.
     yield Reading(
         spread.column, "distribution", shift, 0.0, shift > spread.limit + 6 * len(live) / values, text

@@ -1,4 +1,4 @@
-"""The bundle's drift reference: what the training rows look like, and how much healthy parts of them differ."""
+"""The drift reference: what the training rows look like, and how much healthy parts of them differ."""
 
 from collections.abc import Callable, Iterator
 
