@@ -29,8 +29,9 @@ WORDS = {
     "since_earliest": "confirmed frauds of {key} go back {span}",
     "recent": "recent confirmed frauds of {key} weigh {value}",
     "amount_gap": "the amount differs by a share of {value} from that of a confirmed fraud of {key}",
+    "likeness": "one confirmed fraud of {key} shares {value} of this transaction's keys",
 }
-FRAUDS, SINCE_LATEST, SINCE_EARLIEST, RECENT, AMOUNT_GAP = range(len(WORDS))
+FRAUDS, SINCE_LATEST, SINCE_EARLIEST, RECENT, AMOUNT_GAP, LIKENESS = range(len(WORDS))
 FEED = "known:feed:since_latest"
 """The age of the newest fraud known on any key. Without one, every feature here is missing and not zero."""
 FADING = 14.0 * DAY
@@ -178,7 +179,9 @@ def _read(
     out: Floats,
     latest: Integers,
 ) -> None:
-    links, width = keys.shape[1], AMOUNT_GAP + 1
+    links, width = keys.shape[1], LIKENESS + 1
+    met, counts = np.empty((links, MOST), np.int32), np.zeros(links, np.int64)
+    shared = np.zeros(len(spells), np.uint8)
     for row in range(len(time)):
         now, own_id = time[row], spells[own[row]].id if own[row] >= 0 else 0
         for link in range(links, -1, -1):
@@ -199,8 +202,9 @@ def _read(
                 age = now - spell.time
                 if spell.end <= now or age > horizon or spell.id == own_id:
                     continue
-                if count == 0 and not feed:
-                    latest[row, link] = pool[at]
+                if not feed:
+                    met[link, count] = pool[at]
+                    shared[pool[at]] += 1
                 count += 1
                 youngest, oldest = min(youngest, age), max(oldest, age)
                 recent += 1 / (1 + (age / FADING) ** 2)
@@ -215,5 +219,17 @@ def _read(
             first = link * width
             out[row, first + FRAUDS], out[row, first + RECENT] = count, recent
             if count:
+                counts[link], latest[row, link] = count, met[link, 0]
                 out[row, first + SINCE_LATEST], out[row, first + SINCE_EARLIEST] = youngest, oldest
                 out[row, first + AMOUNT_GAP] = gap
+        # `shared` now holds, for each fraud that a key met, how many of the row's keys met it.
+        for link in range(links):
+            most = 0
+            for at in range(counts[link]):
+                most = max(most, shared[met[link, at]])
+            if most:
+                out[row, link * width + LIKENESS] = most
+        for link in range(links):
+            for at in range(counts[link]):
+                shared[met[link, at]] = 0
+            counts[link] = 0

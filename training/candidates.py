@@ -18,6 +18,9 @@ from training.selection import select
 from training.splits import Split, split_rows
 
 _SELECTION_EXAMPLES = 60_000
+_LEVELS = ("transactions", "since_first", "mean_", "amount_spread", "change_of_", "day_count", "week_count")
+"""History that describes the key more than the transaction."""
+_RARE = 20
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,9 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
     if not data.heard[split.train].any():
         quiet = [name for name in numbers if name.startswith("known:") and name not in dropped]
         dropped |= dict.fromkeys(quiet, "no label had been reported by the last training row")
+    pooled = tuple(f"history:{key}:{name}" for key in profile.history_keys[1:] for name in _LEVELS)
+    levels = [name for name in numbers if name.startswith(pooled) and name not in dropped]
+    dropped |= dict.fromkeys(levels, "its key pools clients, so it would only tell past episodes apart")
     reduced = reduce_blocks(recipe.reduction, sources, data.values.numbers[:end], report)
     dropped |= reduced.dropped
     # A target encoder may hold only the labels that had come by the first test row.
@@ -103,6 +109,13 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
         data.weights(np.arange(end), recipe.legitimate_weight).astype(np.float32),
         report,
     )
+    if recipe.legitimate_weight != 1:
+        # A rare category's count would tell whether its rows were all kept, and so whether they are frauds.
+        least = (
+            _RARE * recipe.legitimate_weight / data.weights(np.arange(end), recipe.legitimate_weight).sum()
+        )
+        for table in (encoded.tables[f.name] for f in encoded.features if f.kind == "frequency"):
+            table["value"] = np.maximum(table["value"], least)
     plain = [Feature(name, "value", (name,)) for name in numbers if name not in dropped]
     features = (*plain, *reduced.features, *encoded.features)
     return Prepared(data, recipe, split, features, reduced.tables | encoded.tables, dropped | encoded.dropped)

@@ -18,8 +18,6 @@ from training.methods import Report
 from training.recipe import Recipe
 from training.splits import Split
 
-__all__ = ["Evaluation", "Period", "Tested", "evaluate"]
-
 ALL, NO_FEED, NEW, UNLISTED, BLOCKLIST = "all", "no_feed", "new_clients", "no_known_fraud", "blocklist"
 SWEEP = (1, 3, 7, 14, 30, 60)
 """Label delays, in days."""

@@ -1,25 +1,74 @@
-"""What the model learns from: training rows as they would look under label feeds of every quality."""
+"""What the model learns from: training rows as they would look under label feeds of every quality.
+
+A model that has seen only a perfect feed reads silence as innocence. One that has seen only a slow feed has
+had few rows from which to learn what a known fraud means.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec.structs import replace
 
+from features import known_fraud
+from features.clock import DAY
+from features.known_fraud import KnownFraud
+from features.labels import Spell
 from features.rows import Floats, Integers
 from training.dataset import Dataset
 from training.recipe import Recipe
+from training.selection import sample
+
+SHARES = {"own": 0.4, "faster": 0.2, "slower": 0.1, "thin": 0.05, "stopped": 0.05, "none": 0.2}
+FRAUD_COPIES, MOST_COPIES = 5, 3
+"""Under how many feeds a fraud is shown, and at most a legitimate row. Copies share their row's weight."""
+_PLENTY = 100_000
+"""Legitimate rows are copied only up to this many examples."""
 
 
 @dataclass(frozen=True)
 class Examples:
     rows: Integers
-    """A row may stand here several times, each under another feed."""
+    """In time order. A row may stand here several times, each under another feed."""
     known: Floats | None
     weights: Floats
 
 
-def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = 0) -> Examples:
-    if "known:" in recipe.left_out:
-        return Examples(rows, None, np.ones(len(rows), np.float32))
-    some = rows[::3]
-    known = np.vstack([data.known(data.frauds(recipe.feed), rows), data.known([], some)])
-    return Examples(np.concatenate([rows, some]), known, np.ones(len(known), np.float32))
+def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int | None = None) -> Examples:
+    """With `most`, of a sample of that many rows, weighted to stand for them all."""
+    weights = np.ones(len(rows), np.float32)
+    if most is not None:
+        taken, weights = sample(data.is_fraud[rows], weights, most)
+        rows = rows[taken]
+    if "known:" in recipe.left_out or not data.heard.any():
+        return Examples(rows, None, weights)
+    others = np.clip((most or _PLENTY) // len(rows), 1, MOST_COPIES)
+    copies = np.where(data.is_fraud[rows] == 1, others if most else FRAUD_COPIES, others)
+    owner = np.repeat(np.arange(len(rows)), copies)
+    # A row's copies are spread evenly over the feeds, from a random start.
+    places = (np.random.default_rng(0).random(len(rows))[owner] + np.arange(len(owner)) / copies[owner]) % 1
+    feed = np.searchsorted(np.cumsum(list(SHARES.values()))[:-1], places)
+    known = np.empty((len(owner), len(known_fraud.feature_names(data.profile))), np.float32)
+    # Later frauds could change no row here, and must not move the random draws.
+    frauds = [fraud for fraud in data.frauds(recipe.feed) if fraud.time <= data.time[rows[-1]]]
+    feeds = _feeds(frauds)
+    for at, name in enumerate(SHARES):
+        known[feed == at] = data.known(feeds[name], rows[owner[feed == at]])
+    return Examples(rows[owner], known, (weights / copies)[owner].astype(np.float32))
+
+
+def _feeds(frauds: list[KnownFraud]) -> dict[str, list[KnownFraud]]:
+    return {
+        "own": frauds,
+        "faster": [_delayed(fraud, 0.25, 0) for fraud in frauds],
+        "slower": [_delayed(fraud, 1, 21 * DAY) for fraud in frauds],
+        "thin": frauds[::4],
+        "stopped": frauds[: len(frauds) // 4],
+        "none": [],
+    }
+
+
+def _delayed(fraud: KnownFraud, factor: float, more: float) -> KnownFraud:
+    def moved(moment: float) -> float:
+        return max(fraud.time + (moment - fraud.time) * factor + more, np.nextafter(fraud.time, np.inf))
+
+    return replace(fraud, spells=[Spell(moved(s.start), moved(s.end), s.timed) for s in fraud.spells])

@@ -2,12 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from features.encoders import Feature
 from features.errors import BadInput
 from features.rows import Doubles, Floats
 from scoring.booster import xgboost
@@ -19,11 +20,15 @@ DEFAULTS: dict[str, str | float] = {
     "max_depth": 8,
     "eta": 0.05,
     "subsample": 0.8,
-    "colsample_bytree": 0.3,
-    "max_bin": 128,
+    "min_child_weight": 0.3,
+    "lambda": 10,
+    "max_bin": 256,
     "seed": 0,
 }
 PATIENCE = 50
+_ALIASES = {"learning_rate": "eta", "reg_lambda": "lambda", "random_state": "seed"}
+_DIRECTIONS = {"frauds": 1, "recent": 1, "likeness": 1, "amount_gap": -1}
+"""More confirmed frauds, or closer ones, never lower a score."""
 
 Labelled = tuple[Floats, Floats, Floats]
 """A matrix, with its labels and weights."""
@@ -40,15 +45,26 @@ class _Progress(xgboost.callback.TrainingCallback):
 
 def fit(
     rows: Labelled,
+    features: Sequence[Feature],
     params: Mapping[str, str | float],
     trees: int,
     report: Callable[[float], None],
     validation: Labelled | None = None,
 ) -> xgboost.Booster:
     """With validation rows, it keeps only the trees up to the one at which they scored best."""
-    params = DEFAULTS | dict(params)
-    bins = int(params["max_bin"])
-    training = xgboost.QuantileDMatrix(rows[0], rows[1], weight=rows[2], max_bin=bins)
+    known = np.array([feature.name.startswith("known:") for feature in features])
+    directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
+    params = {
+        **DEFAULTS,
+        # A quarter of a few features would leave most trees without the one that matters.
+        "colsample_bytree": min(max(0.25, 16 / len(features)), 0.8),
+        "monotone_constraints": f"({','.join(map(str, directions))})",
+        **{_ALIASES.get(name, name): value for name, value in params.items()},
+    }
+    # Known frauds are rare and telling, so a tree is more often offered them.
+    training = xgboost.QuantileDMatrix(
+        rows[0], rows[1], weight=rows[2], feature_weights=1 + known, max_bin=int(params["max_bin"])
+    )
     if validation is None:
         return xgboost.train(params, training, trees, callbacks=[_Progress(report, trees)])
     held = xgboost.DMatrix(validation[0], validation[1], weight=validation[2])
@@ -78,7 +94,7 @@ def check_params(params: Mapping[str, str | float]) -> None:
     labels = np.arange(8, dtype=np.float32) % 2
     rows = labels[:, None], labels, np.ones(8, np.float32)
     with _refusing():
-        Forest(fit(rows, params, 1, lambda _: None, rows))
+        Forest(fit(rows, [Feature("x", "value", ("x",))], params, 1, lambda _: None, rows))
 
 
 @contextmanager

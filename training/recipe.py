@@ -61,6 +61,8 @@ class Recipe:
             ),
             "--alerts-per-day must be a number above 0": not _positive(self.alerts_per_day),
             "--review-cost must be a number above 0": not _positive(self.review_cost),
+            "--labels cannot go with --label-delay none": self.reports is not None
+            and self.label_delay is None,
             "--trees must be at least 1": self.trees < 1,
             "--most-features must be at least 1": self.most_features < 1,
         }
@@ -78,7 +80,7 @@ class Recipe:
         reasons = {FAMILIES[name]: f"--without {name}" for name in sorted(self.without)}
         if self.legitimate_weight != 1:
             reasons[FAMILIES["history"]] = "a down-sampled file falsifies history"
-        if self.label_delay is None and self.reports is None:
+        if self.label_delay is None:
             reasons[FAMILIES["labels"]] = "there is no label feed"
         return reasons
 

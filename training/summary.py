@@ -27,6 +27,14 @@ def summary(manifest: Manifest, evaluation: Evaluation) -> str:
     return "\n".join(_lines(manifest, evaluation))
 
 
+def test_days(evaluation: Evaluation) -> str:
+    """Which rows the figures are of, and how far they lie from the training rows."""
+    if evaluation.test is None:
+        return "Not tested"
+    gap = f"after a gap of {span_words(evaluation.gap)}" if evaluation.gap else "with no gap"
+    return f"Tested on {_period(evaluation.test)}, {gap}"
+
+
 def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
     policy, delay, figures = manifest.policy, manifest.label_delay, evaluation.figures
     labels = "no label feed" if delay is None else f"labels after {span_words(delay)}"
@@ -37,8 +45,7 @@ def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
         yield f"A transaction is flagged when its score times its amount is {policy.review_cost:g} or more."
     if evaluation.test is None:
         return
-    gap = f"after a gap of {span_words(evaluation.gap)}" if evaluation.gap else "with no gap"
-    yield f"Tested on {_period(evaluation.test)}, {gap}."
+    yield f"{test_days(evaluation)}."
     if ALL not in figures:
         yield "The test rows hold only one class, so there are no figures."
         return

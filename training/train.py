@@ -1,6 +1,6 @@
 """From a file of transactions to a sealed bundle and its evaluation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import msgspec
@@ -8,16 +8,19 @@ import numpy as np
 
 from features.clock import DAY
 from features.files import TransactionFile
+from features.rows import Doubles, Floats, Integers
 from scoring.booster import xgboost
-from scoring.bundle import Bundle, Manifest, seal
-from training.candidates import prepare
+from scoring.bundle import MODEL, Bundle, Manifest, seal
+from training.candidates import Prepared, prepare
 from training.dataset import Dataset, read_dataset
-from training.evaluation import Evaluation, Tested, evaluate
+from training.evaluation import Evaluation, evaluate
 from training.examples import examples_of
-from training.fitting import check_params, fit, gains
+from training.figures import Tested
+from training.fitting import Labelled, check_params, fit, gains
 from training.imbalance import rebalance
 from training.methods import Report
 from training.recipe import Recipe
+from training.reference import drift_reference
 from training.thresholds import calibrate, choose_policy
 
 
@@ -42,35 +45,65 @@ def train(file: TransactionFile, recipe: Recipe, report: Report) -> Trained:
 
 def train_on(data: Dataset, recipe: Recipe, report: Report) -> Trained:
     prepared = prepare(data, recipe, report)
-    split, features = prepared.split, prepared.features
-    held, is_fraud = prepared.matrix(split.validation), data.is_fraud[split.validation]
-    seen = examples_of(data, split.fit, recipe)
-    rows = rebalance(recipe.imbalance, *prepared.labelled(seen), features, report)
+    bundle = fit_bundle(prepared, report, refit=True)
+    evaluation, tested = evaluate(bundle, data, prepared.split, recipe, report)
+    manifest = msgspec.structs.replace(bundle.manifest, metrics=msgspec.to_builtins(evaluation))
+    bundle = seal(manifest, bundle.files[MODEL], prepared.tables, xgboost.__version__)
+    shares = gains(xgboost.Booster(model_file=bytearray(bundle.files[MODEL])))
+    importance = {manifest.features[at].name: float(shares[at]) for at in np.argsort(-shares, kind="stable")}
+    test_day = int(tested.time[0] // DAY) if len(tested.time) else None
+    return Trained(bundle, evaluation, tested, importance, prepared.dropped, test_day, prepared.split.notices)
+
+
+def fit_bundle(prepared: Prepared, report: Report, refit: bool = False) -> Bundle:
+    """The validation rows settle the number of trees, the calibration and the threshold.
+
+    With `refit`, the model is then grown again with those rows among its own, since they are the freshest.
+    """
+    data, recipe, held = prepared.data, prepared.recipe, prepared.split.validation
+    validation = prepared.matrix(held), data.is_fraud[held], np.ones(len(held), np.float32)
     booster = fit(
-        rows, recipe.params, recipe.trees, partial(report, "Fitting"), (held, is_fraud, np.ones(len(held)))
+        _lessons(prepared, prepared.split.fit, report),
+        prepared.features,
+        recipe.params,
+        recipe.trees,
+        partial(report, "Fitting"),
+        validation,
     )
-    margins = booster.inplace_predict(held, predict_type="margin").astype(np.float64)
-    weights = data.weights(split.validation, recipe.legitimate_weight)
-    calibration = calibrate(margins, is_fraud, weights)
-    scores = calibration.probability(margins).round(9)
-    policy = choose_policy(recipe, scores, is_fraud, weights, data.time[split.validation])
-    needed = {column for f in features for source in f.sources for column in data.sources.columns(source)}
-    uses_labels = any(f.sources[0].startswith("known:") for f in features)
+
+    def margins(matrix: Floats) -> Doubles:
+        return np.asarray(booster.inplace_predict(matrix, predict_type="margin"), np.float64)
+
+    odds, weights = margins(validation[0]), data.weights(held, recipe.legitimate_weight)
+    calibration = calibrate(odds, data.is_fraud[held], weights)
+    scores = calibration.probability(odds).round(9)
+    order = np.argsort(-gains(booster), kind="stable") if refit else np.arange(len(prepared.features))
+    ranked = replace(prepared, features=tuple(prepared.features[at] for at in order))
+    sources = [source for feature in ranked.features for source in feature.sources]
+    needed = {column for source in sources for column in data.sources.columns(source)}
     manifest = Manifest(
         profile=data.profile,
         columns=tuple(column for column in data.columns if column in needed),
-        features=features,
+        features=ranked.features,
         calibration=calibration,
-        policy=policy,
-        label_delay=recipe.label_delay if uses_labels else None,
+        policy=choose_policy(recipe, scores, data.is_fraud[held], weights, data.time[held]),
+        label_delay=recipe.label_delay if any(source.startswith("known:") for source in sources) else None,
+        reference=drift_reference(
+            ranked, lambda matrix: calibration.probability(margins(matrix[:, np.argsort(order)]))
+        ),
     )
-    sealed = partial(
-        seal, model=booster.save_raw("ubj"), tables=prepared.tables, xgboost_version=xgboost.__version__
-    )
-    evaluation, tested = evaluate(sealed(manifest), data, split, recipe, report)
-    bundle = sealed(msgspec.structs.replace(manifest, metrics=msgspec.to_builtins(evaluation)))
-    importance = dict(
-        sorted(zip((f.name for f in features), gains(booster).tolist(), strict=True), key=lambda p: -p[1])
-    )
-    test_day = int(tested.time[0] // DAY) if len(tested.time) else None
-    return Trained(bundle, evaluation, tested, importance, prepared.dropped, test_day, split.notices)
+    if refit:
+        booster = fit(
+            _lessons(ranked, ranked.split.train, report),
+            ranked.features,
+            recipe.params,
+            booster.num_boosted_rounds(),
+            partial(report, "Refitting on all training rows"),
+        )
+    return seal(manifest, bytes(booster.save_raw("ubj")), prepared.tables, xgboost.__version__)
+
+
+def _lessons(prepared: Prepared, rows: Integers, report: Report) -> Labelled:
+    examples = examples_of(prepared.data, rows, prepared.recipe)
+    labelled = prepared.labelled(examples)
+    return rebalance(prepared.recipe.imbalance, *labelled, prepared.features, report, examples.rows)

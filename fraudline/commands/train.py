@@ -65,8 +65,9 @@ def train(
     from features.profile import load_profile
     from scoring.bundle import FILES
     from training import train as training
+    from training.model_report import write_model_report
     from training.recipe import PAPER, Recipe
-    from training.summary import summary
+    from training.summary import summary, test_days
 
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
@@ -97,18 +98,23 @@ def train(
         trusted=frozenset(trust or ()),
         **{name: value for name, value in given.items() if value is not None},
     )
-    with staged(out) as folder, progress() as report:
+    page = out.resolve().with_name(f"{out.resolve().name}.report.html")
+    with staged(out) as folder, staged(page) as html, progress() as report:
         report("Reading", 0)
         transactions = TransactionFile(file, meaning, identity)
         for notice in transactions.notices:
             say(notice)
         trained = training.train(transactions, recipe, report)
         trained.bundle.write(folder)
+        report("Writing the report", 0)
+        manifest, test = trained.bundle.manifest, trained.test
+        held_out = test_days(trained.evaluation), test.is_fraud, test.scores, test.amount, test.weight
+        write_model_report(html, manifest, *held_out, trained.importance, trained.dropped)
         _check_replaceable(out, FILES)
     for notice in trained.notices:
         say(notice)
-    print(summary(trained.bundle.manifest, trained.evaluation))
-    print(f"\nBundle {trained.bundle.manifest.id} is in {out}")
+    print(summary(manifest, trained.evaluation))
+    print(f"\nBundle {manifest.id} is in {out}, and its report in {page}")
 
 
 def _parameter(text: str) -> tuple[str, str]:
