@@ -100,7 +100,7 @@ class Cells:
                 parts.append(_by_category(spread, values.codes[:, self._category[spread.column]].copy()))
             else:
                 column = scores if spread.column == SCORE else numbers[:, self._number[spread.column]].copy()
-                above = column > np.array([-np.inf, *spread.edges, np.inf], column.dtype)[:, None]
+                above = np.greater(column, np.array([-np.inf, *spread.edges, np.inf], column.dtype)[:, None])
                 parts.append(above[:-1] ^ above[1:])
         return np.concatenate(parts)
 

@@ -1,6 +1,6 @@
 """Alerts that can be read alone: the reasons, the client's history and the links to known fraud, in words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from scoring.scorer import Scored, Scorer
 
 REASONS = 5
 LINKS = 3
+_COUNTS = slice(known_fraud.FRAUDS, -1, len(known_fraud.WORDS))
 
 
 def explain(
@@ -23,21 +24,21 @@ def explain(
     """An alert for each of the rows `at`, which carries the given score's fields."""
     profile, manifest, observed = scorer.profile, scorer.manifest, scored.observed
     rows, keys = observed.rows.take(at), observed.keys[at]
-    weights = scorer.forest.contributions(scored.matrix[at]) * manifest.calibration.slope
+    weights = np.zeros((len(rows), len(scorer.reasons)))
+    np.add.at(weights.T, scorer.reason_of, scorer.forest.contributions(scored.matrix[at]).T)
+    best = np.argsort(-weights, axis=1, kind="stable")[:, :REASONS]
+    weights = (np.take_along_axis(weights, best, 1) * manifest.calibration.slope).round(3)
     thresholds = manifest.policy.thresholds(rows.amount).tolist()
     partial, latest = scorer.sources.keys.partial(rows).tolist(), known.of(rows, keys)[1]
     alerts = []
-    for own, (row, score) in enumerate(zip(at, scores, strict=True)):
-        fields, time, amount = (
-            scorer.sources.keys.fields(rows, own),
-            float(rows.time[own]),
-            float(rows.amount[own]),
-        )
+    for own, (row, score, fields) in enumerate(zip(at, scores, scorer.sources.keys.fields(rows), strict=True)):
+        time, amount = rows.time.item(own), rows.amount.item(own)
+        ranked = zip(best[own].tolist(), weights[own].tolist(), strict=True)
         past = [
             None if value != value else round(value, 2)
             for value in observed.history[row, : history.SPREAD].tolist()
         ]
-        counts = observed.known[row, known_fraud.FRAUDS : -1 : len(known_fraud.WORDS)].tolist()
+        counts = observed.known[row, _COUNTS].tolist()
         alerts.append(
             Alert(
                 score.id,
@@ -48,7 +49,7 @@ def explain(
                 score.listed,
                 amount=amount,
                 time=profile.clock.write(time),
-                client=Client(f"{keys[own, 0]:016x}", describe(profile, CLIENT, fields), partial[own]),
+                client=Client(f"{keys.item(own, 0):016x}", describe(profile, CLIENT, fields), partial[own]),
                 threshold=thresholds[own],
                 expected_loss=round(score.score * amount, 2),
                 history=ClientHistory(
@@ -57,7 +58,7 @@ def explain(
                     past[history.SINCE_FIRST],
                     past[history.SINCE_LATEST],
                 ),
-                reasons=list(_reasons(scorer, scored, row, weights[own], fields)),
+                reasons=list(_reasons(scorer, scored, row, ranked, fields)),
                 links=list(_links(known, counts, latest[own].tolist(), time, fields)),
                 fields=fields,
             )
@@ -65,30 +66,28 @@ def explain(
     return alerts
 
 
+def against(scorer: Scorer, scored: Scored, row: int) -> list[Reason]:
+    """The sources that lowered a row's score most."""
+    weights = scorer.forest.contributions(scored.matrix[[row]])[0] * scorer.manifest.calibration.slope
+    fields = scorer.sources.keys.fields(scored.observed.rows, row)
+    return [reason for reason in _reasons(scorer, scored, row, weights, fields, -1) if reason.weight < 0]
+
+
 def _reasons(
-    scorer: Scorer, scored: Scored, row: int, weights: np.ndarray, fields: dict[str, str]
+    scorer: Scorer, scored: Scored, row: int, ranked: Iterable[tuple[int, float]], fields: dict[str, str]
 ) -> Iterator[Reason]:
     """The sources that raised the score most. Features made from one source are one reason."""
-    sources, totals = scorer.sources, np.bincount(scorer.reason_of, weights)
-    for rank, reason in enumerate(np.argsort(-totals, kind="stable")[:REASONS].tolist()):
-        if rank and totals[reason] <= 0:
+    for rank, (reason, weight) in enumerate(ranked):
+        if rank and weight <= 0:
             return
         name, at = scorer.reasons[reason]
-        feature = scorer.manifest.features[at]
-        if feature.kind == "projection":
-            value = None if np.isnan(number := float(scored.matrix[row, at])) else round(number, 3)
-            text = (
-                f"{len(feature.sources)} columns from {feature.sources[0]} to {feature.sources[-1]} together"
-            )
-            yield Reason(
-                name,
-                value,
-                round(float(totals[reason]), 3),
-                f"{text} are {'missing' if value is None else value}",
-            )
+        if (feature := scorer.manifest.features[at]).kind == "projection":
+            value = None if np.isnan(number := scored.matrix.item(row, at)) else round(number, 3)
+            columns = f"{len(feature.sources)} columns from {feature.sources[0]} to {feature.sources[-1]}"
+            yield Reason(name, value, weight, f"{columns} together are {'missing' if value is None else value}")
         else:
-            found = sources.value(scored.values, scored.observed.rows.words, row, name)
-            yield Reason(name, found, round(float(totals[reason]), 3), sources.words(name, found, fields))
+            found = scorer.sources.value(scored.values, scored.observed.rows.words, row, name)
+            yield Reason(name, found, weight, scorer.sources.words(name, found, fields))
 
 
 def _links(

@@ -23,4 +23,8 @@ LAG = Gauge("fraudline_lag", "Messages that no worker of the namespace has appli
 LABELS_SILENT = Gauge("fraudline_labels_silent", "1 while a model that uses labels is getting none.")
 HEALTHY = Gauge("fraudline_healthy", "What /healthz says.")
 READY = Gauge("fraudline_ready", "What /readyz says.")
+DRIFT = Gauge(
+    "fraudline_drift", "The share that is missing or unseen, or a distribution's PSI.", ["column", "check"]
+)
+DRIFTED = Gauge("fraudline_drifted", "1 for each check that `model drift` names.", ["column", "check"])
 MODEL = Gauge("fraudline_model", "1 for the model being served.", ["id"])

@@ -14,6 +14,7 @@ from features.decoding import Decoder, Rejected
 from scoring.scorer import Scored, Scorer
 from scoring.step import Events, Outcome, Step
 from stream import metrics
+from stream.drift import DriftWatch
 from stream.health import REJECT_RUN, Health
 from stream.inbox import Batch
 from stream.outbox import Outbox
@@ -42,6 +43,7 @@ class Pipeline:
         self._transactions = Decoder(scorer.profile, scorer.schema)
         self._identities = Decoder(scorer.profile, scorer.profile.identity_schema)
         self._warned: dict[str, float] = {}
+        self.drift = DriftWatch(scorer, store.namespace)
 
     def process(self, batch: Batch) -> None:
         """Returns only once every output of the batch is on the broker."""
@@ -103,6 +105,7 @@ class Pipeline:
             self._watch(outcome.scored)
 
     def _watch(self, scored: Scored) -> None:
+        self.drift.add(scored)
         if (delay := self.scorer.manifest.label_delay) is not None:
             silent = not scored.observed.known[-1, -1] <= delay + _SILENCE
             metrics.LABELS_SILENT.set(silent)

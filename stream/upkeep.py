@@ -63,8 +63,10 @@ class Upkeep:
         if not self._worker.pipeline:
             return
         outages = self._worker.health.outages
+        self._reader.poll(0)  # Its errors and log lines would pile up unread.
         try:
             with suppress(RedisError):
+                self._worker.pipeline.drift.flush()
                 self._measure_and_trim()
                 if outages.pop("upkeep", None):
                     log.info("Kafka answers again.")
@@ -83,6 +85,8 @@ class Upkeep:
                 if partition[0] == name
             )
             metrics.LAG.labels(topic).set(sum(max(count, 0) for count in behind))
+        if self._mark and summary.count("scored") < self._mark.scored:
+            self._mark = None  # Redis went back in time, and the old count would close the window early.
         # The window closes as of a moment only once every identity sent by then has been applied.
         # So nothing expires because a worker is behind.
         if self._mark and summary.reached(self._mark.ends):
@@ -90,7 +94,7 @@ class Upkeep:
             while self._trim([self._namespace.key("recent")], limits):
                 pass
             self._mark = None
-        if self._mark is None or summary.count("scored") < self._mark.scored:
+        if self._mark is None:
             identities = {
                 partition: end for partition, end in ends.items() if names[partition[0]] == "identities"
             }

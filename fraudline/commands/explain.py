@@ -1,0 +1,52 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from fraudline.options import Namespace, Redis
+from fraudline.terminal import plain
+
+if TYPE_CHECKING:
+    from stream.explain import Explanation
+
+app = typer.Typer()
+
+
+@app.command()
+def explain(
+    id_: Annotated[str, Argument(metavar="ID", help="The transaction's id.")],
+    as_json: Annotated[bool, Option("--json", help="One JSON object, with every input.")] = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show the decision on a recent transaction, flagged or not, and its reasons."""
+    import msgspec
+
+    from stream.clients import namespace as spaces
+    from stream.explain import explanation
+    from stream.settings import load_settings
+
+    found = explanation(spaces.Namespace(load_settings(redis=redis, namespace=namespace)), id_)
+    print(msgspec.json.encode(found).decode() if as_json else "\n".join(map(plain, _lines(found))))
+
+
+def _lines(found: "Explanation") -> Iterator[str]:
+    yield (
+        f"Transaction {found.id} was {'flagged' if found.flagged else 'not flagged'}: "
+        f"score {found.score:.4f}, threshold {found.threshold:.4f}."
+    )
+    if found.listed:
+        yield f"The {found.listed.action} list decided, and not the score: {found.listed.reason}"
+    revised = ", revised after a late identity" if found.revision else ""
+    yield f"Model {found.model}{revised}. Amount {found.amount:,.2f} at time {found.time}."
+    partial = " (partial, so it may pool strangers)" if found.client.partial else ""
+    yield f"Client: {found.client.text}{partial}. Earlier transactions: {found.history.transactions:,}."
+    yield from (f"{link.text}." for link in found.links)
+    raising = [reason for reason in found.reasons if reason.weight > 0]
+    for title, reasons in (("Raised the score", raising), ("Lowered it", found.against)):
+        if reasons:
+            yield from ("", f"{title} (log-odds):")
+            yield from (f"  {reason.weight:+.2f}  {reason.text}" for reason in reasons)
+    if found.inputs is None:
+        yield from ("", "This is its stored alert. Its inputs have left the late-identity window.")

@@ -1,0 +1,70 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from features.errors import BadInput
+from fraudline.options import Kafka, Namespace, Redis
+from fraudline.terminal import plain, progress, say
+
+app = typer.Typer()
+
+
+@app.command()
+def export(
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    profile: Annotated[
+        Path | None,
+        Option("--profile", metavar="TOML", help="Which columns to keep.  [default: the workers']"),
+    ] = None,
+    label_delay: Annotated[
+        str | None,
+        Option(metavar="DELAY", help="Younger transactions get no label.  [default: the model's, or 7d]"),
+    ] = None,
+    kafka: Kafka = None,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Write the topics' transactions, identities and labels as files that `train` reads."""
+    from features.clock import DAY, duration
+    from features.outputs import staged
+    from features.profile import load_profile
+    from stream import export as exporting
+    from stream.clients import namespace as spaces
+    from stream.replay import served_manifest
+    from stream.settings import INPUTS, load_settings
+
+    # An earlier export may hold the only copy of what retention has removed since.
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise BadInput(f"{out} is not an empty folder, so it is left alone. Give --out another name.")
+    space = spaces.Namespace(load_settings(kafka=kafka, redis=redis, namespace=namespace))
+    manifest = served_manifest(space)
+    served = manifest.profile if manifest else space.profile()
+    meaning = served if served and not profile else load_profile(profile)
+    schema = manifest.schema if manifest and not profile else meaning.schema()
+    usual = manifest.label_delay if manifest and manifest.label_delay is not None else 7 * DAY
+    delay = duration(label_delay) if label_delay else usual
+    with staged(out) as folder, progress() as report:
+        done = exporting.export(space.settings, meaning, schema, delay, folder, report)
+    for topic in INPUTS:
+        tally = done.tallies[topic]
+        folded = tally["read"] - tally["rejected"] - tally["written"]
+        print(
+            f"{out / topic}.jsonl: {tally['written']:,} written, {folded:,} folded as repeats, "
+            f"{tally['rejected']:,} rejected, {tally['lost']:,} lost to retention"
+        )
+    for notice in done.notices:
+        print(plain(notice))
+    if backfilled := space.summary().count("backfilled"):
+        print(f"{backfilled:,} transactions were backfilled. They are here only if they were also sent.")
+    if meaning.secret:
+        say(f"{', '.join(meaning.secret)}: in the clear, as on the topics. Only you can open {out}.")
+    if done.tallies["labels"]["written"]:
+        words = ["fraudline", "train", str(out), "--labels", str(out / "labels.jsonl"), "--out", "BUNDLE"]
+        words += [] if meaning == load_profile() else ["--profile", str(profile or "TOML")]
+        words += [] if delay == 7 * DAY else ["--label-delay", label_delay or f"{delay / DAY:g}d"]
+        say(f"Next: {shlex.join(words)}")
+    else:
+        say("No label has come, so there is nothing to train on yet.")

@@ -1,0 +1,131 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from features.errors import BadInput, Failure
+from fraudline.options import Kafka, Namespace, Redis
+from fraudline.terminal import progress, say
+
+if TYPE_CHECKING:
+    from stream.clients import namespace as spaces
+    from stream.models import Models
+
+app = typer.Typer()
+model = typer.Typer(help="Push, promote, roll back and watch the models kept in Redis.", no_args_is_help=True)
+app.add_typer(model, name="model")
+
+Json = Annotated[bool, Option("--json", help="One JSON object.")]
+
+
+def _open(**flags: str | None) -> tuple["spaces.Namespace", "Models"]:
+    from stream.clients import namespace as spaces
+    from stream.models import Models
+    from stream.settings import load_settings
+
+    space = spaces.Namespace(load_settings(**flags))
+    return space, Models(space)
+
+
+@model.command()
+def push(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The folder that `train` wrote.")],
+    promote: Annotated[bool, Option("--promote", help="Promote it too.")] = False,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Store a bundle in Redis, and print its id."""
+    from scoring.bundle import load_bundle
+
+    loaded = load_bundle(bundle)
+    space, models = _open(redis=redis, namespace=namespace)
+    id_ = loaded.manifest.id
+    if promote:
+        models.check(loaded)
+    models.push(loaded)
+    if promote:
+        say(_promoted(models, id_))
+    else:
+        try:
+            space.check_fits(loaded.manifest.profile)
+            say(f"Pushed. To serve it: fraudline model promote {id_}")
+        except BadInput as error:
+            say(f"Pushed, but it cannot be promoted here. {error}")
+    print(id_)
+
+
+@model.command("list")
+def list_(redis: Redis = None, namespace: Namespace = None) -> None:
+    """Show the stored models, the oldest first."""
+    from fraudline.model_text import models_text
+
+    space, models = _open(redis=redis, namespace=namespace)
+    if models.pushed():
+        print(models_text(space, models))
+    else:
+        say(f"Namespace {space.settings.namespace} has no model. `fraudline model push BUNDLE` stores one.")
+
+
+@model.command()
+def promote(
+    id_: Annotated[str, Argument(metavar="ID", help="A pushed model's id, or its beginning.")],
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Make workers that have no --bundle serve a model."""
+    _, models = _open(redis=redis, namespace=namespace)
+    print(_promoted(models, models.resolve(id_)))
+
+
+def _promoted(models: "Models", id_: str) -> str:
+    if models.promote(id_):
+        return f"Promoted {id_}. Workers that have no --bundle take it up between batches."
+    return f"{id_} is promoted already."
+
+
+@model.command()
+def rollback(redis: Redis = None, namespace: Namespace = None) -> None:
+    """Undo the latest promotion."""
+    print("Rolled back from {} to {}.".format(*_open(redis=redis, namespace=namespace)[1].rollback()))
+
+
+@model.command()
+def drift(as_json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
+    """Hold the latest transactions against the served model's training rows."""
+    import msgspec
+
+    from fraudline.model_text import drift_text
+    from stream.drift import read_window
+
+    space, models = _open(redis=redis, namespace=namespace)
+    if not (ids := models.serving()):
+        raise Failure(f"Namespace {space.settings.namespace} has no model, so nothing has been scored.")
+    for manifest in (models.bundle(id_).manifest for id_ in ids):
+        if not manifest.reference:
+            raise Failure(f"Model {manifest.id} holds no drift reference. Train it again.")
+        window = read_window(space, manifest)
+        print(msgspec.json.encode(window).decode() if as_json else drift_text(window))
+
+
+@model.command()
+def compare(
+    challenger: Annotated[str, Argument(metavar="CHALLENGER", help="The challenger's namespace.")],
+    as_json: Json = False,
+    kafka: Kafka = None,
+    redis: Redis = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show how a challenger differs from this namespace, in alerts and in frauds caught."""
+    import msgspec
+
+    from fraudline.model_text import comparison_text
+    from stream import challenger as joining
+
+    space, _ = _open(kafka=kafka, redis=redis, namespace=namespace)
+    if not (profile := space.profile()):
+        raise Failure(f"Namespace {space.settings.namespace} has never been served.")
+    with progress() as report:
+        report("Joining the scores and labels", 0)
+        found = joining.compare(space.settings, challenger, profile)
+    print(msgspec.json.encode(found).decode() if as_json else comparison_text(found))

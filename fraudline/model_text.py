@@ -1,0 +1,86 @@
+"""Stored models, drift and a challenger, as people read them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from features.clock import span_words
+from features.errors import BadInput
+from fraudline.terminal import plain
+from scoring.drift import FEWEST
+from stream.challenger import Comparison
+from stream.clients.namespace import Namespace
+from stream.drift import Window
+from stream.models import Models
+
+
+def _table(rows: Sequence[Sequence[str]], sides: str) -> str:
+    """`sides` holds each column's alignment, < or >."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    return "\n".join(plain(line.format(*row)).rstrip() for row in rows)
+
+
+def models_text(namespace: Namespace, models: Models) -> str:
+    roles = dict(zip(reversed(models.promotions()), ("promoted", "previous"), strict=False))
+    workers = Counter(worker.model for worker in namespace.workers())
+    rows = [("id", "pushed (UTC)", "features", "workers", "state")]
+    for id_, second in models.pushed().items():
+        features, state = "", roles.get(id_, "")
+        try:
+            manifest = models.bundle(id_).manifest
+            features = str(len(manifest.features))
+            namespace.check_fits(manifest.profile)
+        except BadInput as error:
+            state = f"{state} (unfit: {error})".strip()
+        rows.append((id_, f"{datetime.fromtimestamp(second, UTC):%F %R}", features, str(workers[id_]), state))
+    return _table(rows, "<<>><")
+
+
+def drift_text(window: Window) -> str:
+    if not window.readings:
+        return f"Model {window.model} has not scored enough to judge: it takes {FEWEST:,} transactions."
+    head = (
+        f"Model {window.model}, its latest {window.transactions:,} transactions, "
+        f"until {span_words(window.seconds_old or 0)} ago."
+    )
+    if drifted := [reading for reading in window.readings if reading.drifted]:
+        count = len({reading.column for reading in drifted})
+        rows = [(reading.column, reading.check, reading.text) for reading in drifted]
+        return f"{head}\nDrift in {count} column{'s' * (count > 1)}:\n{_table(rows, '<<<')}"
+    checks = Counter(reading.check for reading in window.readings)
+    return (
+        f"{head}\nNo drift in {checks['distribution']} distributions, {checks['missing']} missing rates "
+        f"and {checks['unseen']} rates of unseen categories."
+    )
+
+
+def comparison_text(found: Comparison) -> str:
+    sides = found.champion, found.challenger
+    if not found.transactions:
+        return (
+            f"No transaction was scored by the models of both {sides[0].namespace} and {sides[1].namespace}. "
+            "Does the challenger read the same topics (FRAUDLINE_TRANSACTIONS_TOPIC)?"
+        )
+    lines = {"alerts": "alerts", "  raised by it alone": "alerts_alone"}
+    if found.frauds:
+        lines |= {
+            "frauds caught": "caught",
+            "  by it alone": "caught_alone",
+            f"frauds in its top {sides[0].alerts:,} scores": "caught_at_equal_alerts",
+        }
+    lines |= {"alerts labelled legitimate": "cleared", "scored by it alone, left out": "unmatched"}
+    rows = [
+        ("", "champion", "challenger"),
+        ("namespace", *(side.namespace for side in sides)),
+        ("model", *(", ".join(side.models) for side in sides)),
+        *((name, *(f"{getattr(side, count):,}" for side in sides)) for name, count in lines.items()),
+    ]
+    labelled = f"{found.frauds:,} are" if found.frauds else "none is"
+    listed = f"\n{found.listed:,} more were decided by a block or allow list, and are left out." * bool(
+        found.listed
+    )
+    return (
+        f"Both scored {found.transactions:,} transactions, of which {labelled} labelled fraud so far."
+        f"{listed}\n\n{_table(rows, '<>>')}"
+    )
