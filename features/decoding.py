@@ -22,7 +22,7 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_TEXT = 200
 """Characters in an id or a label's source."""
-_SAMPLE_EVERY, _MOST_SAMPLES = 256, 8
+_SAMPLE_EVERY, _MOST_SAMPLES = 1024, 8
 """How often a message's key order is looked at, and how many times in one batch at most."""
 
 Value = TypeVar("Value")
@@ -145,7 +145,9 @@ class Decoder:
                     paid = read_time(values[-2]), number_of(values[amount_at])
                     if not earliest <= paid[0] <= latest or paid[1] != paid[1]:
                         raise ValueError
-                if id_ is None:
+                    if type(values[-2]) is bool or type(values[amount_at]) is bool:
+                        raise ValueError
+                if id_ is None or type(values[-1]) is bool:
                     raise ValueError
                 try:
                     row_numbers = pack_numbers(*values[:width])
@@ -222,7 +224,9 @@ class Decoder:
         document = parse(message)
         if not document.keys().isdisjoint(self._aliases.keys()):
             for alias in document.keys() & self._aliases.keys():
-                document.setdefault(self._aliases[alias], document[alias])
+                # A table that joins both spellings has each column twice, and one of them empty.
+                if (own := document.get(name := self._aliases[alias])) in (None, "") or own != own:
+                    document[name] = document[alias]
         for name, path in self._paths.items():
             value: Any = document
             for step in path:
@@ -261,6 +265,8 @@ class Decoder:
         value = self._field(document, name, read)
         if value is None or value != value:
             raise Rejected("missing-field", f"{name} is missing.")
+        if type(document[name]) is bool and name != self.profile.label:
+            raise Rejected("bad-value", f"{name} is {self._shown(document, name)}, expected a value.")
         return value
 
     def _field(self, document: Document, name: str, read: Callable[[object], Value]) -> Value:
