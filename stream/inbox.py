@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -45,7 +46,8 @@ class Inbox:
     def __init__(self, namespace: Namespace, start: Start) -> None:
         self._namespace, self._start, self._settings = namespace, start, namespace.settings
         self._topics = {self._settings.topic(topic): topic for topic in INPUTS}
-        self._consumer = kafka.consumer(self._settings, **_GROUP, **{"group.id": self._settings.group_id})
+        own = {"group.id": self._settings.group_id, "on_commit": self._on_commit}
+        self._consumer = kafka.consumer(self._settings, **_GROUP, **own)
         self.assigned: set[Partition] | None = None
         """None until this worker has joined its group."""
         self.positions: dict[Partition, Position] | None = None
@@ -92,13 +94,16 @@ class Inbox:
     def resume(self) -> None:
         """Reads on from where Redis and the group agree: first the identities and labels that are waiting."""
         assert self.assigned is not None
-        positions = find_positions(self._consumer, self._namespace, self.assigned, self._start)
+        positions, self._backfilled = find_positions(
+            self._consumer, self._namespace, self.assigned, self._start, self._backfilled
+        )
+        # The flag accepts the loss that the operator saw, and no later one.
+        self._start = replace(self._start, accept_loss=False)
         self._backlog = kafka.offsets_at(
             self._consumer, kafka.partitions(self._consumer, self._topics), OFFSET_END
         )
         self._gate = {p: end for p, end in self._backlog.items() if self._topics[p[0]] != "transactions"}
-        self._backfilled, self.positions = self._namespace.summary().count("backfilled"), positions
-        self._committed = []
+        self.positions = positions
         self._commit(wait=True)
         self._read(set(positions) & set(self._gate))
 
@@ -109,17 +114,22 @@ class Inbox:
             p.offset >= self._backlog.get(partition, 0) for partition, p in (self.positions or {}).items()
         )
 
-    def _read(self, which: set[Partition]) -> None:
-        assert self.positions is not None
-        places = [TopicPartition(*partition, self.positions[partition].offset) for partition in which]
-        self._consumer.resume(places)
-        for place in places:
-            self._consumer.seek(place)
+    @property
+    def gated(self) -> bool:
+        """Whether transactions are held back until every worker has taken in its identities and labels."""
+        return bool(self._gate)
+
+    def _read(self, which: Iterable[Partition]) -> None:
+        """Not pause and seek: a fetcher that has once met an expired offset refuses every later seek."""
+        positions = self.positions or {}
+        self._consumer.assign(
+            [TopicPartition(*partition, positions[partition].offset) for partition in which]
+        )
 
     def suspend(self) -> None:
         self.positions = None
         with suppress(KafkaException):
-            self._consumer.pause([TopicPartition(*partition) for partition in self.assigned or ()])
+            self._read(())
 
     def done(self, batch: Batch, summary: Summary) -> None:
         """Call once all of a batch's outputs are delivered. `summary` is from before its write."""
@@ -134,8 +144,8 @@ class Inbox:
         for partition, (_, end) in batch.spans.items():
             self.positions[partition].offset = end
         if self._gate and summary.reached(self._gate):
-            gate, self._gate = self._gate, {}
-            self._read(set(self.positions) - set(gate))
+            self._gate = {}
+            self._read(self.positions)
         if time.monotonic() >= self._commit_due:
             self._commit(wait=False)
 
@@ -149,9 +159,11 @@ class Inbox:
             self._consumer.commit(offsets=commits, asynchronous=not wait)  # type: ignore[call-overload]
             self._committed, self._commit_due = standing, time.monotonic() + _COMMIT_EVERY
 
-    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        # Any real offset starts the fetchers, which `seek` needs. Nothing is read from it.
-        consumer.assign([TopicPartition(p.topic, p.partition, 0) for p in partitions])
+    def _on_commit(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
+        if error or any(partition.error for partition in partitions):
+            self._committed = []  # So that it is sent again, even if no further message comes.
+
+    def _on_assign(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
         self.assigned = {(p.topic, p.partition) for p in partitions}
         self.suspend()
         log.info("Assigned %d partitions.", len(partitions))

@@ -38,9 +38,12 @@ class Position:
 
 
 def find_positions(
-    consumer: Consumer, namespace: Namespace, own: set[Partition], start: Start
-) -> dict[Partition, Position]:
-    """Positions for the `own` partitions. Raises Failure, with the cure, if going on would skip anything."""
+    consumer: Consumer, namespace: Namespace, own: set[Partition], start: Start, backfilled: int
+) -> tuple[dict[Partition, Position], int]:
+    """Positions for the `own` partitions, and how many transactions were backfilled: `backfilled` or more.
+
+    Raises Failure, with the cure, if going on would skip anything.
+    """
     every = kafka.partitions(consumer, map(namespace.settings.topic, INPUTS))
     # The group is read first: Redis is written before it, and so can look behind only if it truly is.
     commits = _commits(consumer, every)
@@ -48,39 +51,50 @@ def find_positions(
     if not commits and all(summary.offset(partition) is None for partition in every):
         _store(namespace, kafka.offsets_at(consumer, every, start.moment), replace=False)
         summary = namespace.summary()
-    backfilled = max((count for _, count in commits.values()), default=0)
-    if summary.count("backfilled") < backfilled:
-        lost = f"Redis has lost {backfilled - summary.count('backfilled'):,} backfilled transactions, which Kafka never had."
-        _stop_unless_accepted(start, lost, "Run the same `fraudline backfill` again, then `fraudline serve`.")
+    backfilled = max(backfilled, summary.count("backfilled"), *(count for _, count in commits.values()))
+    if lacking := backfilled - summary.count("backfilled"):
+        _stop_unless_accepted(
+            start,
+            f"Redis has lost {lacking:,} backfilled transactions, which Kafka never had.",
+            "Run the same `fraudline backfill` again, then `fraudline serve`. "
+            "To go on without them, start one worker with `fraudline serve --accept-loss`.",
+        )
         namespace.redis.hset(namespace.key("state"), "backfilled", backfilled)
-    lows, highs = (kafka.offsets_at(consumer, own, end) for end in (OFFSET_BEGINNING, OFFSET_END))
+    # A loss is accepted for the whole namespace, so that the other workers need no flag.
+    checked = {*every, *own} if start.accept_loss else own
+    lows, highs = (kafka.offsets_at(consumer, checked, end) for end in (OFFSET_BEGINNING, OFFSET_END))
     positions, missing, skipped = {}, {}, {}
-    for partition in own:
-        low, applied = lows[partition], summary.offset(partition)
-        if partition in commits:
-            position = commits[partition][0]
-        else:
-            position = _without_commit(summary.offset(("origin " + partition[0], partition[1])), applied, low)
+    for partition in sorted(checked):
+        low, high, applied = lows[partition], highs[partition], summary.offset(partition)
+        origin = summary.offset(_origin(partition))
+        position = commits[partition][0] if partition in commits else _without_commit(origin, applied, low)
+        if origin is not None:
+            position = Position(max(position.offset, origin), origin)
         if applied is None:
             applied = missing[partition] = position.origin
-        if applied < position.offset:
+        delivered, position.offset = position.offset, min(position.offset, applied)
+        if not low <= position.offset <= applied <= high:
+            _stop_unless_accepted(
+                start,
+                f"Kafka no longer has offset {position.offset if position.offset < low else applied:,} of "
+                f"{partition[0]} partition {partition[1]}, which now runs from {low:,} to {high:,}.",
+                "Load the missing transactions from your files with `fraudline backfill`, if you have "
+                "them. Then start one worker with `fraudline serve --accept-loss`.",
+            )
+            position.offset = position.origin = skipped[partition] = low
+        elif applied < delivered:
             log.warning(
                 "Redis has lost writes. Reading %s partition %d again from offset %d.", *partition, applied
             )
-        position.offset = min(position.offset, applied)
-        if not low <= position.offset <= applied <= highs[partition]:
-            lost = (
-                f"Kafka no longer has offset {position.offset if position.offset < low else applied:,} of "
-                f"{partition[0]} partition {partition[1]}, which now runs from {low:,} to "
-                f"{highs[partition]:,}."
-            )
-            cure = "Restore Redis from a backup, or `fraudline backfill` the missing transactions from your files."
-            _stop_unless_accepted(start, lost, cure)
-            position.offset = position.origin = skipped[partition] = low
         positions[partition] = position
     _store(namespace, missing, replace=False)
     _store(namespace, skipped, replace=True)
-    return positions
+    return {partition: positions[partition] for partition in own}, backfilled
+
+
+def _origin(partition: Partition) -> Partition:
+    """The name under which Redis keeps the offset where the partition began, or last skipped a gap."""
+    return f"origin {partition[0]}", partition[1]
 
 
 def _without_commit(origin: int | None, applied: int | None, low: int) -> Position:
@@ -105,15 +119,14 @@ def _commits(consumer: Consumer, which: list[Partition]) -> dict[Partition, tupl
 
 def _store(namespace: Namespace, origins: dict[Partition, int], replace: bool) -> None:
     with namespace.redis.pipeline() as pipe:
-        for (topic, number), offset in origins.items():
-            for name in (topic, f"origin {topic}"):
-                (pipe.hset if replace else pipe.hsetnx)(
-                    namespace.key("state"), offset_field((name, number)), offset
-                )
+        write = pipe.hset if replace else pipe.hsetnx
+        for partition, offset in origins.items():
+            for name in (partition, _origin(partition)):
+                write(namespace.key("state"), offset_field(name), offset)
         pipe.execute()
 
 
 def _stop_unless_accepted(start: Start, loss: str, cure: str) -> None:
     if not start.accept_loss:
-        raise Failure(f"{loss} {cure} To go on past the gap, run `fraudline serve --accept-loss` once.")
+        raise Failure(f"{loss} {cure}")
     log.error("%s Going on, as --accept-loss asks.", loss)

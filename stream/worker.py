@@ -27,6 +27,7 @@ from stream.store import Rewound, Store
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = 5.0
+_GATED = "The workers are taking in waiting identities and labels, before any transaction."
 
 
 class Worker:
@@ -74,6 +75,7 @@ class Worker:
         if batch.spans:
             self.pipeline.process(batch)
         self.inbox.done(batch, self._store.summary if batch.spans else self.namespace.summary())
+        self.health.waiting_for = _GATED if self.inbox.gated else None
         # Reading is no proof that writing works, so an outage ends only when what was waiting has gone
         # through.
         if self._pause and (batch.messages["transactions"] or self.inbox.caught_up):
@@ -90,13 +92,12 @@ class Worker:
             self._claim(self.pipeline.scorer)
             self._store.frauds.forget()
             self.inbox.resume()
-            self.health.waiting_for = None
         else:
             self.health.waiting_for = "The worker is joining its group."
 
     def _begin(self) -> None:
-        kafka.ensure_topics(self.namespace.settings)
         log_in(self.namespace.redis)
+        kafka.ensure_topics(self.namespace.settings)
         models = Models(self.namespace)
         if not (scorer := self._fixed):
             if not (promotions := models.promotions()):
