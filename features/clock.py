@@ -27,8 +27,9 @@ def duration(text: str) -> float:
 
 def span_words(seconds: float) -> str:
     """A length of time in its largest fitting unit: "9 days", "1 hour"."""
-    units = (("day", DAY), ("hour", HOUR), ("minute", 60))
-    unit, size = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    unit, size = "second", 1
+    for larger in (("minute", 60), ("hour", HOUR), ("day", DAY)):
+        unit, size = larger if seconds >= larger[1] else (unit, size)
     count = round(seconds / size)
     return f"{count:,} {unit}{'' if count == 1 else 's'}"
 

@@ -24,6 +24,7 @@ MAX_TEXT = 200
 """Characters in an id or a label's source."""
 _SAMPLE_EVERY, _MOST_SAMPLES = 1024, 8
 """How often a message's key order is looked at, and how many times in one batch at most."""
+_BUSY = 200
 
 Value = TypeVar("Value")
 Document = dict[str, Any]
@@ -193,7 +194,8 @@ class Decoder:
                 samples.append(list(document))
                 self._unsampled = 0
             yield at, tuple(map(document.get, self._absent, self._absent.values()))
-        self._order.learn(samples)
+        # Learning can take some milliseconds, which only a busy worker wins back.
+        self._order.learn(samples if len(messages) >= _BUSY else ())
 
     def _fault(self, message: bytes | None, paying: bool) -> Rejected:
         """Goes through a message that failed, field by field, to name the one at fault."""

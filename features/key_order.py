@@ -18,8 +18,8 @@ Reader = Callable[[bytes], tuple[Any, ...]]
 
 _Scalar = int | float | str | bool | None
 _MOST_KEYS = 2000
-_SAMPLES_A_ROUND = 2000
-"""After so many messages the learning starts over, so that a producer which is gone stops counting."""
+_PATIENCE = 500
+"""After so many samples with no order that fits, the learning starts over, in case a producer has gone."""
 
 
 class KeyOrder:
@@ -36,10 +36,10 @@ class KeyOrder:
 
     def learn(self, samples: Sequence[Sequence[str]]) -> None:
         """Takes the keys of some messages. There is a `reader` for as long as one order fits them all."""
-        self._samples += len(samples)
-        if self._samples > _SAMPLES_A_ROUND:
-            self._start_over()
         if self._hopeless:
+            self._samples += len(samples)
+            if self._samples > _PATIENCE:
+                self._start_over()
             return
         misfits = False
         for sample in samples:

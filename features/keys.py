@@ -22,8 +22,9 @@ def codes_of(numbers: Floats) -> Integers:
     return np.where(np.isnan(numbers), 0, bits.astype(np.int64) + 1)
 
 
-def number_text(number: np.floating) -> str:
-    return np.format_float_positional(np.float32(number), trim="-")
+def number_text(number: float) -> str:
+    """The shortest spelling of a 32-bit float."""
+    return str(int(number)) if number.is_integer() else np.format_float_positional(np.float32(number))
 
 
 @compiled
@@ -81,61 +82,61 @@ class Keys:
         codes[:, self._numbers] = codes_of(np.where(self._since, days - numbers, numbers))
         return codes
 
-    def fields(self, rows: Rows, row: int) -> dict[str, str]:
-        """One row's key parts and shown columns as text, leaving out the missing."""
-        fields = {}
+    def fields(self, rows: Rows) -> list[dict[str, str]]:
+        """Each row's key parts and shown columns as text, leaving out the missing."""
+        days, columns = (rows.time // DAY).astype(np.float32), {}
         for part in (*self.profile.key_parts, *self.profile.show):
-            column = column_of(part)
-            at = rows.schema.position[column]
-            if self.profile.is_text(column):
-                if token := int(rows.tokens[row, at]):
-                    fields[part] = rows.words[token]
-            elif (number := rows.numbers[row, at]) == number:
-                fields[part] = number_text(
-                    number if part == column else np.float32(rows.time[row] // DAY) - number
-                )
-        return fields
+            if self.profile.is_text(column := column_of(part)):
+                columns[part] = list(map(rows.words.get, rows.token(column).tolist()))
+            else:
+                numbers = rows.number(column) if part == column else days - rows.number(column)
+                columns[part] = [number_text(n) if n == n else None for n in numbers.tolist()]
+        every = zip(*columns.values(), strict=True)
+        return [{part: text for part, text in zip(columns, row, strict=True) if text} for row in every]
 
     def of_fields(self, name: str, fields: Mapping[str, str]) -> int:
         codes = np.zeros((1, len(self.profile.key_parts)), np.int64)
-        for part in self.profile.keys[name]:
+        for part, text in fields.items():
             at = self.profile.key_parts.index(part)
-            if (text := _typed(self.profile, part, fields)) is not None:
-                codes[0, at] = (
-                    token_of(text) if at in self._texts else codes_of(np.array([text], np.float32))[0]
-                )
+            codes[0, at] = token_of(text) if at in self._texts else codes_of(np.array([text], np.float32))[0]
         keys = mix(codes, self._member, self._needed, self._seeds)
         return int(keys[0, list(self.profile.keys).index(name)])
 
 
-def _typed(profile: Profile, part: str, fields: Mapping[str, str]) -> str | None:
-    """A part's value in its one spelling. A secret may be typed plain, or be concealed already."""
-    value = fields.get(part, "")
-    try:
-        if not profile.is_text(column_of(part)):
-            return None if np.isnan(number := np.float32(number_of(value))) else number_text(number)
-        text = text_of(value)
-    except ValueError as error:
-        raise BadInput(f"The value of {part} cannot be right: {error}.") from None
-    return (
-        conceal(text) if text and part in profile.secret and not re.fullmatch("#[0-9a-f]{20}", text) else text
-    )
-
-
-def key_of(profile: Profile, name: str, fields: Mapping[str, str]) -> int:
-    """The key with these values, as typed or as an alert's `fields` hold them."""
+def as_fields(profile: Profile, name: str, typed: Mapping[str, str]) -> dict[str, str]:
+    """A key's typed values as an alert's `fields` would hold them. A secret may be plain or concealed."""
     if name not in profile.keys:
         raise BadInput(f"The profile has no key {name}. It has: {', '.join(profile.keys)}.")
+    fields = {}
+    for part in profile.keys[name]:
+        try:
+            if profile.is_text(column_of(part)):
+                text = text_of(typed.get(part))
+            else:
+                number = float(np.float32(number_of(typed.get(part))))
+                text = number_text(number) if number == number else None
+        except ValueError as error:
+            raise BadInput(f"The value of {part} cannot be right: {error}.") from None
+        if text:
+            plain_secret = part in profile.secret and not re.fullmatch("#[0-9a-f]{20}", text)
+            fields[part] = conceal(text) if plain_secret else text
+    return fields
+
+
+def key_of(profile: Profile, name: str, typed: Mapping[str, str]) -> int:
+    """The key with these values, as typed or as an alert's `fields` hold them."""
+    fields = as_fields(profile, name, typed)
     if (key := Keys(profile).of_fields(name, fields)) == ABSENT:
-        missing = [part for part in profile.keys[name] if not fields.get(part, "").strip()]
-        raise BadInput(f"The key {name} needs a value for {' or '.join(missing or profile.keys[name])}.")
+        missing = [part for part in profile.keys[name] if part not in fields]
+        raise BadInput(f"The key {name} needs a value for {' or '.join(missing)}.")
     return key
 
 
 def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
     """A key in words: "card1 9633 and addr1 315". It names columns, since a key may pool several people."""
-    typed = ((part, _typed(profile, part, fields)) for part in profile.keys[name])
-    *most, last = (f"{part} {text}" if text else f"no {column_of(part)}" for part, text in typed)
+    *most, last = [
+        f"{part} {fields[part]}" if part in fields else f"no {column_of(part)}" for part in profile.keys[name]
+    ]
     return f"{', '.join(most)} and {last}" if most else last
 
 

@@ -68,6 +68,12 @@ class Sources:
         self.numbers = (*schema.numbers, *DERIVED, *self._split_numbers, *self.history.names, *self.known)
         keys = (f"key:{name}" for name in profile.keys)
         self.categories = (*schema.texts, *self._coded, *self._split_texts, *keys)
+        self._families = {
+            f"{family}:{key}:{name}": (key, name)
+            for family, names in (("history", self.history.words), ("known", known_fraud.WORDS))
+            for key in profile.keys
+            for name in names
+        }
         self._number_at = {name: at for at, name in enumerate(self.numbers)}
 
     def read(self, observed: Observed) -> Values:
@@ -105,20 +111,16 @@ class Sources:
         if source in self._splits:
             return (self._splits[source].column,)
         family, _, rest = source.partition(":")
-        key = rest if family == "key" else self._key_and_name(source)[0]
+        key = rest if family == "key" else self._families.get(source, ("",))[0]
         tracked = [c for c in self.profile.tracked if source.endswith((f":mean_of_{c}", f":change_of_{c}"))]
         return (*map(column_of, self.profile.keys.get(key, ())), *tracked)
-
-    def _key_and_name(self, source: str) -> tuple[str, str]:
-        rest = source.partition(":")[2]
-        key = max((key for key in self.profile.keys if rest.startswith(f"{key}:")), key=len, default="")
-        return key, rest.removeprefix(f"{key}:")
 
     def value(self, values: Values, words: Mapping[int, str], row: int, source: str) -> float | str | None:
         """One row's value of a source, as it came and before any encoding."""
         if (at := self._number_at.get(source)) is not None:
-            return None if np.isnan(number := values.numbers[row, at]) else float(str(number))
-        code = int(values.codes[row, self.categories.index(source)])
+            number = values.numbers.item(row, at)
+            return float(f"{number:.7g}") if number == number else None
+        code = values.codes.item(row, self.categories.index(source))
         return words.get(code, f"{code:016x}") if code else None
 
     def words(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
@@ -137,7 +139,7 @@ class Sources:
                 if span
                 else "no labels have come"
             )
-        key, name = self._key_and_name(source)
+        key, name = self._families[source]
         who, past = subject(self.profile, key, fields), source.startswith("history:")
         if not past and (value is None or (value == 0 and name in ("frauds", "recent"))):
             return f"no confirmed fraud is known for {who}"

@@ -18,7 +18,6 @@ LONGEST = 1000
 """Characters in a text that is read. An alert may quote it several times, and must fit a Kafka message."""
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
-_PLAIN_ID = re.compile(r"0|[1-9][0-9]{0,14}")
 
 
 def text_of(value: object) -> str | None:
@@ -26,6 +25,9 @@ def text_of(value: object) -> str | None:
 
     Returns None for a missing value, and raises ValueError for a list, an object or infinity.
     """
+    # Past 63 bits, or 53 for a float, one JSON reader or another rounds and cannot tell neighbours apart.
+    if type(value) is int and value.bit_length() <= 63:
+        return str(value)
     if isinstance(value, str):
         text = unicodedata.normalize("NFC", value.strip())
         if len(text) > LONGEST:
@@ -37,18 +39,12 @@ def text_of(value: object) -> str | None:
         return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
     if isinstance(value, bool):
         return "T" if value else "F"
-    # Past these sizes one JSON reader or another rounds, and no longer tells neighbours apart.
-    if (
-        isinstance(value, int | float)
-        and (2**63 if isinstance(value, int) else 2**53) <= abs(value) < math.inf
-    ):
-        raise ValueError("expected text, as the number is too long to be exact")
-    if isinstance(value, int):
-        return str(value)
     if value is None or value != value:
         return None
-    if isinstance(value, float) and math.isfinite(value):
+    if isinstance(value, float) and abs(value) < 2**53:
         return str(int(value)) if value.is_integer() else repr(value)
+    if isinstance(value, int | float) and abs(value) != math.inf:
+        raise ValueError("expected text, as the number is too long to be exact")
     raise ValueError("expected text or a finite number")
 
 
@@ -89,4 +85,5 @@ def conceal(text: str) -> str:
 
 def public_id(text: str) -> int | str:
     """An id as it goes into JSON: a number if every JSON reader would keep it exactly, else text."""
-    return int(text) if _PLAIN_ID.fullmatch(text) else text
+    plain = text.isdigit() and text.isascii() and len(text) <= 15 and (text[0] != "0" or text == "0")
+    return int(text) if plain else text

@@ -24,16 +24,14 @@ def explain(
     """An alert for each of the rows `at`, which carries the given score's fields."""
     profile, manifest, observed = scorer.profile, scorer.manifest, scored.observed
     rows, keys = observed.rows.take(at), observed.keys[at]
-    weights = np.zeros((len(rows), len(scorer.reasons)))
-    np.add.at(weights.T, scorer.reason_of, scorer.forest.contributions(scored.matrix[at]).T)
-    best = np.argsort(-weights, axis=1, kind="stable")[:, :REASONS]
-    weights = (np.take_along_axis(weights, best, 1) * manifest.calibration.slope).round(3)
+    ranked = _ranked(scorer, scored, at, 1)
     thresholds = manifest.policy.thresholds(rows.amount).tolist()
     partial, latest = scorer.sources.keys.partial(rows).tolist(), known.of(rows, keys)[1]
     alerts = []
-    for own, (row, score, fields) in enumerate(zip(at, scores, scorer.sources.keys.fields(rows), strict=True)):
+    for own, (row, score, fields) in enumerate(
+        zip(at, scores, scorer.sources.keys.fields(rows), strict=True)
+    ):
         time, amount = rows.time.item(own), rows.amount.item(own)
-        ranked = zip(best[own].tolist(), weights[own].tolist(), strict=True)
         past = [
             None if value != value else round(value, 2)
             for value in observed.history[row, : history.SPREAD].tolist()
@@ -58,7 +56,7 @@ def explain(
                     past[history.SINCE_FIRST],
                     past[history.SINCE_LATEST],
                 ),
-                reasons=list(_reasons(scorer, scored, row, ranked, fields)),
+                reasons=list(_reasons(scorer, scored, row, ranked[own], fields)),
                 links=list(_links(known, counts, latest[own].tolist(), time, fields)),
                 fields=fields,
             )
@@ -68,23 +66,35 @@ def explain(
 
 def against(scorer: Scorer, scored: Scored, row: int) -> list[Reason]:
     """The sources that lowered a row's score most."""
-    weights = scorer.forest.contributions(scored.matrix[[row]])[0] * scorer.manifest.calibration.slope
-    fields = scorer.sources.keys.fields(scored.observed.rows, row)
-    return [reason for reason in _reasons(scorer, scored, row, weights, fields, -1) if reason.weight < 0]
+    lowering = [(reason, weight) for reason, weight in _ranked(scorer, scored, [row], -1)[0] if weight < 0]
+    (fields,) = scorer.sources.keys.fields(scored.observed.rows.take([row]))
+    return list(_reasons(scorer, scored, row, lowering, fields))
+
+
+def _ranked(scorer: Scorer, scored: Scored, at: Sequence[int], sign: int) -> list[list[tuple[int, float]]]:
+    """For each row, the reasons that moved its score most in one direction, and at least one.
+
+    Features made from one source are one reason.
+    """
+    weights = np.zeros((len(at), len(scorer.reasons)))
+    np.add.at(weights.T, scorer.reason_of, scorer.forest.contributions(scored.matrix[at]).T)
+    best = np.argsort(-sign * weights, axis=1, kind="stable")[:, :REASONS]
+    weights = (np.take_along_axis(weights, best, 1) * scorer.manifest.calibration.slope).round(3)
+    rows = (list(zip(*row, strict=True)) for row in zip(best.tolist(), weights.tolist(), strict=True))
+    return [[pair for pair in row if sign * pair[1] > 0] or row[:1] for row in rows]
 
 
 def _reasons(
     scorer: Scorer, scored: Scored, row: int, ranked: Iterable[tuple[int, float]], fields: dict[str, str]
 ) -> Iterator[Reason]:
-    """The sources that raised the score most. Features made from one source are one reason."""
-    for rank, (reason, weight) in enumerate(ranked):
-        if rank and weight <= 0:
-            return
+    for reason, weight in ranked:
         name, at = scorer.reasons[reason]
         if (feature := scorer.manifest.features[at]).kind == "projection":
             value = None if np.isnan(number := scored.matrix.item(row, at)) else round(number, 3)
             columns = f"{len(feature.sources)} columns from {feature.sources[0]} to {feature.sources[-1]}"
-            yield Reason(name, value, weight, f"{columns} together are {'missing' if value is None else value}")
+            yield Reason(
+                name, value, weight, f"{columns} together are {'missing' if value is None else value}"
+            )
         else:
             found = scorer.sources.value(scored.values, scored.observed.rows.words, row, name)
             yield Reason(name, found, weight, scorer.sources.words(name, found, fields))

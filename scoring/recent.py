@@ -38,7 +38,7 @@ def locate(place: int) -> tuple[int, str]:
 def pack(observed: Observed) -> dict[str, bytes]:
     """A batch's pages by name, with its keys alone for matching list entries, and its words."""
     rows = observed.rows
-    parts = (rows.tokens, observed.keys, rows.numbers, observed.history, observed.known)
+    parts = (rows.tokens, rows.numbers, observed.history, observed.known)
     table = np.hstack([part.view(np.uint8) for part in parts])
     pages = {
         str(at // PAGE_ROWS): table[at : at + PAGE_ROWS].tobytes() for at in range(0, len(rows), PAGE_ROWS)
@@ -51,7 +51,6 @@ def unpack(sources: Sources, ids: list[str], records: Sequence[Record], pages: S
     schema = sources.schema
     shapes = [
         ("tokens", "<i8", len(schema.texts)),
-        ("keys", "<i8", len(sources.profile.keys)),
         ("numbers", "<f4", len(schema.numbers)),
         ("history", "<f4", len(sources.history.names)),
         ("known", "<f4", len(sources.known)),
@@ -59,12 +58,11 @@ def unpack(sources: Sources, ids: list[str], records: Sequence[Record], pages: S
     layout = np.dtype([(name, kind, (width,)) for name, kind, width in shapes])
     starts = [record.place % PAGE_ROWS * layout.itemsize for record in records]
     stored = b"".join(page.rows[at : at + layout.itemsize] for page, at in zip(pages, starts, strict=True))
-    tokens, keys, numbers, history, known = (
-        np.frombuffer(stored, layout)[name].copy() for name, _, _ in shapes
-    )
+    tokens, numbers, history, known = (np.frombuffer(stored, layout)[name].copy() for name, _, _ in shapes)
     words: dict[int, str] = {}
     for packed in {page.words for page in pages}:
         words |= msgspec.msgpack.decode(packed)
     words = {token: words[token] for token in np.unique(tokens).tolist() if token}
     time, amount = np.array([r.time for r in records]), np.array([r.amount for r in records])
-    return Observed(Rows(schema, ids, time, amount, numbers, tokens, words), keys, history, known)
+    rows = Rows(schema, ids, time, amount, numbers, tokens, words)
+    return Observed(rows, sources.keys.of(rows), history, known)

@@ -9,7 +9,7 @@ import numpy as np
 from features.errors import Failure
 from features.files import TransactionFile
 from features.labels import LabelFeed
-from scoring.rehearsal import blank_rows
+from scoring.rehearsal import blank_rows, settle_memory
 from scoring.scorer import Scorer
 from scoring.step import Events, Step
 from stream.clients.namespace import Namespace
@@ -40,6 +40,7 @@ def backfill(
     store, totals = Store(namespace, scorer.profile), Backfilled()
     nobody, left = blank_rows(scorer.profile.identity_schema, []), int(np.searchsorted(file.times, before))
     count = left
+    settle_memory()
     for chunk in file.chunks(scorer.schema, _BATCH):
         if not left:
             break

@@ -1,6 +1,7 @@
 -- Writes one batch, all or nothing, and only if what it was computed from is unchanged.
 -- KEYS: state, turn, the fraud log, the index of recent batches, then every record and history that was read.
--- ARGV: a JSON plan, the new known frauds, a value for each key that was read ('' to leave it), then pages.
+-- ARGV: a JSON plan, the new known frauds, the new values run together, then the pages of recent batches.
+-- The plan gives each value's size, or 0 to leave its key as it is.
 local state, turn, frauds, index = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local plan = cjson.decode(ARGV[1])
 
@@ -30,9 +31,10 @@ end
 -- A full Redis refuses only a script's first write, so this one comes first and must be able to fail.
 redis.call('HSET', state, 'stamp', plan.stamp)
 if holder then redis.call('DEL', turn) end
-local keep = plan.keep
-for at = 5, #KEYS do
-  if ARGV[at - 2] ~= '' then redis.call('SET', KEYS[at], ARGV[at - 2], 'EX', keep) end
+local keep, values, from = plan.keep, ARGV[3], 1
+for at, size in ipairs(plan.sizes) do
+  if size > 0 then redis.call('SET', KEYS[at + 4], string.sub(values, from, from + size - 1), 'EX', keep) end
+  from = from + size
 end
 if ARGV[2] ~= '' then
   redis.call('HSET', state, 'frauds', redis.call('XADD', frauds, '*', 'batch', ARGV[2]))
@@ -40,7 +42,7 @@ if ARGV[2] ~= '' then
 end
 local scored = redis.call('HINCRBY', state, 'scored', plan.scored)
 redis.call('HINCRBY', state, 'backfilled', plan.backfilled)
-local at = #KEYS - 1
+local at = 4
 for _, batch in ipairs(plan.recent) do
   redis.call('HSET', batch.key, unpack(ARGV, at, at + batch.arguments - 1))
   redis.call('EXPIRE', batch.key, keep)

@@ -108,7 +108,7 @@ class Checker:
             keys = decoded.rows.ids
         else:
             decoded, column = self._transactions.transactions(values), self._keys.profile.partition_key
-            keys = [self._keys.fields(decoded.rows, row).get(column) for row in range(len(decoded.rows))]
+            keys = [fields.get(column) for fields in self._keys.fields(decoded.rows)]
         found = dict(zip(decoded.kept, keys, strict=True)) | decoded.rejects
         return [found[at] for at in range(len(values))]
 

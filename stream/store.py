@@ -101,12 +101,13 @@ class Store:
             "keep": str(int(self.profile.horizon_seconds + GRACE)),
             "scored": str(scored),
             "backfilled": str(scored if spans is None else 0),
+            "sizes": list(map(len, values)),
             "recent": [{"key": name, "arguments": 2 * len(pages)} for name, pages in kept.items()],
         }
         frauds = msgspec.msgpack.encode(outcome.frauds) if outcome.frauds else b""
         pages = [part for batch in kept.values() for page in batch.items() for part in page]
         names = [key("state"), key("turn"), key("frauds"), key("recent"), *keys]
-        arguments = [msgspec.json.encode(plan), frauds, *values, *pages]
+        arguments = [msgspec.json.encode(plan), frauds, b"".join(values), *pages]
         while (answer := self._commit(names, arguments)) == b"wait":
             time.sleep(0.005)
         return bytes(answer)

@@ -1,6 +1,5 @@
 """The worker's loop: which model to serve, and what to do when a server fails."""
 
-import gc
 import logging
 import time
 
@@ -8,7 +7,7 @@ from confluent_kafka import KafkaException
 
 from features.errors import BadInput, Failure
 from scoring.bundle import Bundle
-from scoring.rehearsal import rehearse
+from scoring.rehearsal import rehearse, settle_memory
 from scoring.scorer import Scorer
 from stream import metrics
 from stream.clients import kafka
@@ -117,10 +116,7 @@ class Worker:
         self._store = Store(self.namespace, scorer.profile)
         self._serve(scorer)
         self.inbox.subscribe()
-        # What is loaded by now stays, and a batch makes so many objects that young collections would never
-        # end.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        settle_memory()
 
     def _claim(self, scorer: Scorer) -> None:
         """Other workers need the bundle, to revise what this one scored."""

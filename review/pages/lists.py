@@ -7,7 +7,7 @@ from aiohttp import web
 
 from features.clock import DAY, HOUR, span_words
 from features.errors import BadInput, Failure
-from features.keys import describe, key_of
+from features.keys import as_fields, describe, key_of
 from features.profile import CLIENT
 from review import queue, verdicts
 from review.visit import Visit, redirect
@@ -53,7 +53,7 @@ def new_entry(visit: Visit) -> web.Response:
             action="block" if action == "block" else "allow",
             key=key,
             value=key_of(profile, key, fields),
-            text=describe(profile, key, fields),
+            text=describe(profile, key, as_fields(profile, key, fields)),
             reason=visit.text("reason"),
             author=visit.author,
             expires=time.time() + lifetime,
