@@ -138,8 +138,6 @@ class Cells:
     def _id(self, value: object) -> str:
         if (text := self.short_text(value)) is None:
             raise ValueError("but every row needs an id")
-        if isinstance(value, float) and abs(value) > 2**53:
-            raise ValueError("which is too long to be exact as a number. Save ids as text")
         return text
 
     def short_text(self, value: object) -> str | None:

@@ -51,7 +51,7 @@ AT_OPENING = {
     "repeated id": (text(changed(order_id=1003.0)), 'line 42: order_id is "1003.0", the same as on line 5'),
     "no id": (text(changed(order_id=None)), "line 42: order_id is empty"),
     "long id": (text(changed(order_id="1" * 201)), "expected at most 200 characters"),
-    "inexact id": (json_lines(changed(order_id=1e17)), "line 41: order_id is 1e+17, which is too long"),
+    "inexact id": (json_lines(changed(order_id=1e17)), "line 41: order_id is 1e+17, expected text"),
     "no time": (text(changed(paid_at=None)), "line 42: paid_at is empty"),
     "either date": (
         text(changed(paid_at="01/02/2024")),
