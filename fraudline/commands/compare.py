@@ -1,0 +1,56 @@
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from features.errors import BadInput
+from fraudline.options import File, Identity, ProfilePath
+from fraudline.terminal import progress, say
+
+app = typer.Typer()
+
+
+@app.command()
+def compare(
+    file: File,
+    identity: Identity = None,
+    profile: ProfilePath = None,
+    only: Annotated[
+        str | None,
+        Option(metavar="LIST", help="Any of models,reduction,encoding,selection,imbalance.  [default: all]"),
+    ] = None,
+    label_delay: Annotated[str, Option(metavar="DELAY", help="As for `train`.")] = "7d",
+    train_until: Annotated[str | None, Option(metavar="DAY", help="As for `train`.")] = None,
+    test_from: Annotated[str | None, Option(metavar="DAY", help="As for `train`.")] = None,
+    legitimate_weight: Annotated[float, Option(metavar="W", help="As for `train`.")] = 1.0,
+    trees: Annotated[int | None, Option(metavar="N", help="As for `train`. Few give a quick look.")] = None,
+    trust: Annotated[list[str] | None, Option(metavar="COLUMN", help="As for `train`.")] = None,
+) -> None:
+    """Train with each method in turn, and print tables of their quality and cost."""
+    from features.clock import duration
+    from features.files import TransactionFile
+    from features.profile import load_profile
+    from training import compare as comparing
+    from training.dataset import read_dataset
+    from training.recipe import Recipe
+
+    tables = dict.fromkeys((only or "").replace(",", " ").split() or comparing.TABLES)
+    if unknown := [name for name in tables if name not in comparing.TABLES]:
+        raise BadInput(f'--only has "{unknown[0]}", expected any of {", ".join(comparing.TABLES)}.')
+    meaning = load_profile(profile)
+    recipe = Recipe(
+        train_until=meaning.clock.day(train_until) if train_until else None,
+        test_from=meaning.clock.day(test_from) if test_from else None,
+        label_delay=None if label_delay.lower() == "none" else duration(label_delay),
+        legitimate_weight=legitimate_weight,
+        trusted=frozenset(trust or ()),
+        trees=Recipe().trees if trees is None else trees,
+    )
+    with progress() as report:
+        report("Reading", 0)
+        transactions = TransactionFile(file, meaning, identity)
+        for notice in transactions.notices:
+            say(notice)
+        data = read_dataset(transactions, recipe, report)
+    for text in comparing.compare(data, recipe, tables, progress):
+        print(text, end="\n\n", flush=True)
