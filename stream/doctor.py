@@ -10,8 +10,10 @@ from typing import Literal
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END
 
-from features.decoding import Rejected
-from features.errors import BadInput, Failure
+from features.decoding import Decoder, Rejected
+from features.errors import Failure
+from features.keys import Keys
+from features.profile import column_of
 from scoring.bundle import Manifest, load_bundle
 from stream.clients import kafka
 from stream.clients.namespace import Namespace, Summary
@@ -26,6 +28,10 @@ _SAMPLE = 50
 """Messages from the end of each partition."""
 _LATE_SECONDS = 60
 _NEARLY_FULL = 0.9
+_WHEN_AWAY = {
+    "kafka": "Check that it runs at that address. If it needs TLS or SASL, set FRAUDLINE_KAFKA_CONFIG.",
+    "redis": "Check that it runs at FRAUDLINE_REDIS. If it needs TLS, write rediss://.",
+}
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,7 @@ class Doctor:
                 findings = list(check())
             except OUTAGES as error:
                 service, words = outage_words(error)
-                settings = "FRAUDLINE_REDIS" if service == "redis" else "FRAUDLINE_KAFKA_CONFIG"
-                findings = [Finding("problem", f"{words.rstrip('.')}. Check that it runs, and {settings}.")]
+                findings = [Finding("problem", f"{words.rstrip('.')}. {_WHEN_AWAY[service]}")]
             except Failure as error:
                 findings = [Finding("problem", str(error))]
             for finding in findings or [Finding("skipped", "It needs something that is missing above.")]:
@@ -91,8 +96,8 @@ class Doctor:
     def _redis(self) -> Findings:
         log_in(client := connect(self._settings.redis, _PATIENCE))
         self._namespace, info = Namespace(self._settings), client.info()
-        limit = info["maxmemory_human"] if info.get("maxmemory") else "no limit"
-        yield Finding("ok", f"Version {info['redis_version']}, using {info['used_memory_human']} of {limit}.")
+        limit = f"of {info['maxmemory_human']}" if info.get("maxmemory") else "with no limit"
+        yield Finding("ok", f"Version {info['redis_version']}, using {info['used_memory_human']} {limit}.")
         if info.get("role") != "master":
             yield Finding("problem", "It is a replica. Give the primary's address, or the Sentinels'.")
         if info.get("maxmemory") and (share := info["used_memory"] / info["maxmemory"]) > _NEARLY_FULL:
@@ -162,7 +167,7 @@ class Doctor:
         stored = {partition: self._summary.offset(partition) for partition in which}
         applied = {p: lows[p] if offset is None else offset for p, offset in stored.items()}
         if lost := sorted({p[0] for p in which if not lows[p] <= applied[p] <= highs[p]}):
-            raise BadInput(
+            raise Failure(
                 f"Kafka no longer has the place that workers had reached in {', '.join(lost)}. Backfill the "
                 "gap from your files, then run `fraudline serve --accept-loss` once."
             )
@@ -179,6 +184,9 @@ class Doctor:
         checker = Checker(self._manifest.profile, self._manifest.schema)
         for topic in self._partitions:
             values, name = self._latest(topic), self._settings.topic(topic)
+            if topic == "transactions" and (absent := _absent_from_client(self._manifest, values)):
+                cure = "Check how the producer spells it."
+                yield Finding("problem", f"No recent transaction has {absent}, so clients are pooled. {cure}")
             rejects = [found for found in checker.check(topic, values) if isinstance(found, Rejected)]
             if not rejects:
                 yield Finding(
@@ -199,3 +207,14 @@ class Doctor:
             lows, highs = (kafka.offsets_at(reader, which, end) for end in (OFFSET_BEGINNING, OFFSET_END))
             spans = {p: (max(lows[p], highs[p] - _SAMPLE), highs[p]) for p in which}
             return [message.value() for batch in kafka.read_spans(reader, spans) for message in batch]
+
+
+def _absent_from_client(manifest: Manifest, values: list[bytes | None]) -> str:
+    """A misspelt field is no reject: it reads as missing."""
+    profile = manifest.profile
+    rows, keys = Decoder(profile, manifest.schema).transactions(values).rows, Keys(profile)
+    if len(rows) < _SAMPLE:
+        return ""
+    present = {part for fields in keys.fields(rows) for part in fields}
+    absent = (column_of(part) for part in profile.client if part not in present)
+    return " or ".join(column for column in absent if column in manifest.columns)

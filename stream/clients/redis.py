@@ -65,8 +65,9 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Any:
     primary |= {"ssl": True} if scheme == "rediss" else {}
     own = {name: primary.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     own = primary | own | {"db": 0, "socket_timeout": 2}
-    addresses = [(a.hostname, a.port or 26379) for a in (urlsplit(f"//{host}") for host in hosts.split(","))]
-    return Sentinel(addresses, sentinel_kwargs=own).master_for(service, **primary)  # type: ignore[no-untyped-call]
+    named = (urlsplit(f"//{host}") for host in hosts.split(","))
+    addresses = [(host.hostname or "localhost", host.port or 26379) for host in named]
+    return Sentinel(addresses, sentinel_kwargs=own).master_for(service, **primary)
 
 
 def check_server(client: Any) -> None:
