@@ -26,6 +26,7 @@ from stream.store import Rewound, Store
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = 5.0
+_NO_MODEL = "No model is promoted. Run `fraudline model push BUNDLE --promote`, or serve with --bundle."
 _GATED = "The workers are taking in waiting identities and labels, before any transaction."
 
 
@@ -100,10 +101,9 @@ class Worker:
         models = Models(self.namespace)
         if not (scorer := self._fixed):
             if not (promotions := models.promotions()):
-                waiting = "No model is promoted. Run `fraudline model push BUNDLE --promote`, or serve with --bundle."
-                if self.health.waiting_for != waiting:
-                    log.warning("%s", waiting)
-                self.health.waiting_for, self._retry_at = waiting, time.monotonic() + 1
+                if self.health.waiting_for != _NO_MODEL:
+                    log.warning("%s", _NO_MODEL)
+                self.health.waiting_for, self._retry_at = _NO_MODEL, time.monotonic() + 1
                 return self._recovered()
             scorer = models.scorer(promotions[-1])
             rehearse(scorer)
