@@ -176,7 +176,15 @@ def offsets_at(client: Consumer, which: Iterable[Partition], moment: int) -> dic
     """Each partition's offset at OFFSET_BEGINNING, OFFSET_END (past all that is committed), or an epoch
     ms."""
     asked = [TopicPartition(topic, number, moment) for topic, number in which]
-    answers = client.offsets_for_times(asked, timeout=TIMEOUT) if asked else []
+    answers, deadline = list[TopicPartition](), time.monotonic() + TIMEOUT
+    while asked and not answers:
+        try:
+            answers = client.offsets_for_times(asked, timeout=TIMEOUT)
+        except KafkaException as error:
+            # A new topic is listed a moment before its leaders answer for it.
+            if error.args[0].code() != KafkaError.NOT_LEADER_FOR_PARTITION or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
     for answer in answers:
         if answer.error:
             raise KafkaException(answer.error)
