@@ -26,7 +26,7 @@ lint: .venv/.dev
 services: .venv/.dev
 	exec $(BIN)/python -m tests.servers
 
-bench: .venv/.bench
+bench: .venv/.dev .cache/peers/.ready
 	exec $(BIN)/python -m benchmarks $(ARGS)
 
 $(BIN)/pip:
@@ -49,6 +49,9 @@ $(BIN)/pip:
 	$(PIP) --editable '.[dev]' >&2
 	touch $@
 
-.venv/.bench: .venv/.dev $(wildcard benchmarks/requirements.txt)
-	if [ -f benchmarks/requirements.txt ]; then $(PIP) --requirement benchmarks/requirements.txt >&2; fi
+.cache/peers/.ready: benchmarks/peers/requirements.txt constraints.txt | .venv/.dev
+	echo "Installing the peers that the benchmarks compare with." >&2
+	$(BIN)/python -m venv .cache/peers
+	grep -E '^(faust|msgspec|numba|numpy|orjson|pandas|xgboost)' constraints.txt >.cache/peers/constraints.txt
+	.cache/peers/bin/python -m pip install --quiet --constraint .cache/peers/constraints.txt --requirement $< >&2
 	touch $@

@@ -1,0 +1,121 @@
+"""The job as a good engineer would write it with common tools, for the peers to call.
+
+It has the same model and features as the worker, and borrows its compiled history and encoders, which
+favours the peers. It leaves out validation, revisions and the check against other writers.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import orjson
+import pandas as pd
+import redis
+import xgboost
+
+from features.known_fraud import KnownFraud, KnownFrauds, pack_links
+from features.labels import Report, spells
+from features.observed import Observed
+from features.rows import Rows, Tokens
+from scoring.bundle import MODEL, load_bundle
+from scoring.scorer import Scorer
+
+KEEP = 200 * 86400
+
+
+def topic(name):
+    return os.environ.get(f"FRAUDLINE_{name.upper()}_TOPIC") or f"{os.environ['FRAUDLINE_NAMESPACE']}.{name}"
+
+
+class Plain:
+    def __init__(self):
+        bundle = load_bundle(Path(os.environ["BUNDLE"]))
+        self.scorer, self.manifest = Scorer(bundle), bundle.manifest
+        self.booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(bundle.files[MODEL]))
+        self.redis = redis.Redis.from_url(os.environ["FRAUDLINE_REDIS"])
+        self.prefix = os.environ["FRAUDLINE_NAMESPACE"]
+        self.known = KnownFrauds(self.scorer.profile)
+
+    def remember(self, kind, documents):
+        """Stores identities or labels until their transaction comes."""
+        with self.redis.pipeline(transaction=False) as pipe:
+            for document in documents:
+                pipe.set(f"{self.prefix}:{kind}:{document['TransactionID']}", orjson.dumps(document), ex=KEEP)
+            pipe.execute()
+
+    def score(self, documents):
+        """Yields (topic, key, value) for every score and alert."""
+        sources, prefix = self.scorer.sources, self.prefix
+        ids = [str(document["TransactionID"]) for document in documents]
+        with self.redis.pipeline(transaction=False) as pipe:
+            for kind in ("identities", "labels"):
+                pipe.mget([f"{prefix}:{kind}:{id_}" for id_ in ids])
+            identities, labels = pipe.execute()
+        for document, identity in zip(documents, identities, strict=True):
+            if identity:
+                document.update(orjson.loads(identity))
+        rows = self._rows(ids, documents)
+        keys = sources.keys.of(rows)
+        links = pack_links(keys)
+        self.known.add(
+            KnownFraud(
+                id_, time, amount, own, spells([Report(True, orjson.loads(label)["reported_at"])], time)
+            )
+            for id_, time, amount, own, label in zip(ids, rows.time, rows.amount, links, labels, strict=True)
+            if label
+        )
+        distinct, slots = sources.history.slots(keys)
+        names = [f"{prefix}:h:{key}" for key in distinct.tolist()]
+        states = sources.history.unpack([state or b"" for state in self.redis.mget(names)])
+        observed = Observed(
+            rows, keys, sources.history.advance(rows, slots, states), self.known.of(rows, keys)[0]
+        )
+        matrix = self.scorer.encoder.encode(sources.read(observed))
+        scores = self.manifest.calibration.probability(
+            self.booster.inplace_predict(matrix, predict_type="margin")
+        )
+        flagged = self.manifest.policy.flags(scores, rows.amount)
+        with self.redis.pipeline(transaction=False) as pipe:
+            for name, state in zip(names, sources.history.pack(states), strict=True):
+                pipe.set(name, state, ex=KEEP)
+            for id_, own in zip(ids, links, strict=True):
+                pipe.set(f"{prefix}:t:{id_}", own, ex=KEEP)
+            pipe.execute()
+        for id_, score, flag in zip(ids, scores.tolist(), flagged.tolist(), strict=True):
+            yield "scores", id_, orjson.dumps({"id": id_, "score": score, "flagged": flag})
+        if flagged.any():
+            weights = self.booster.predict(
+                xgboost.DMatrix(matrix[flagged]), pred_contribs=True, approx_contribs=True
+            )
+            for row, own in zip(np.flatnonzero(flagged), weights[:, :-1], strict=True):
+                top = np.argsort(-own)[:5]
+                reasons = [
+                    (self.manifest.features[at].name, float(matrix[row, at]), float(own[at])) for at in top
+                ]
+                yield (
+                    "alerts",
+                    ids[row],
+                    orjson.dumps({"id": ids[row], "score": float(scores[row]), "reasons": reasons}),
+                )
+
+    def _rows(self, ids, documents):
+        schema, words = self.scorer.schema, {}
+        tokens = Tokens(words)
+        if len(documents) == 1:  # A frame of one row would cost more than all the rest.
+            (get,) = (document.get for document in documents)
+            time, amount = (np.array([get(name)], np.float64) for name in ("TransactionDT", "TransactionAmt"))
+            numbers = np.array([list(map(get, schema.numbers))], np.float32)
+            codes = np.array([[tokens[get(name)] for name in schema.texts]], np.int64)
+            return Rows(schema, ids, time, amount, numbers, codes, words)
+        frame = pd.DataFrame.from_records(
+            documents, columns=["TransactionDT", *schema.numbers, *schema.texts]
+        )
+        codes = np.empty((len(frame), len(schema.texts)), np.int64)
+        for at, name in enumerate(schema.texts):
+            places, values = pd.factorize(frame[name])
+            codes[:, at] = np.array([*(tokens[value] for value in values), 0])[places]
+        time, amount = (
+            frame[name].to_numpy(np.float64, copy=True) for name in ("TransactionDT", "TransactionAmt")
+        )
+        numbers = np.array(frame[list(schema.numbers)].to_numpy(np.float32), order="C")
+        return Rows(schema, ids, time, amount, numbers, codes, words)

@@ -1,0 +1,119 @@
+"""Starting a contender in a namespace of its own, and reading what it costs."""
+
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+import uuid
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+from confluent_kafka import OFFSET_END
+
+from stream.clients import kafka
+from stream.clients.namespace import Namespace
+from stream.reset import reset
+from stream.settings import INPUTS, Settings
+from tests.waiting import wait_for
+
+PEERS_PYTHON = ".cache/peers/bin/python"
+FRAUDLINE = [sys.executable, "-m", "fraudline"]
+
+
+@contextmanager
+def namespace(inputs: Settings | None = None):
+    """A fresh namespace, which may read another's input topics. It is cleared afterwards."""
+    shared = {f"{topic}_topic": inputs.topic(topic) for topic in INPUTS} if inputs else {}
+    settings = Settings(namespace=f"b{uuid.uuid4().hex[:4]}", **shared)
+    kafka.ensure_topics(settings)
+    try:
+        yield settings
+    finally:
+        # A contender that was killed would stay in its group for a while, so the group is left behind.
+        space = Namespace(settings.model_copy(update={"group": "nobody"}))
+        space.redis.delete(settings.key("workers"))
+        reset(space)
+
+
+def environment(settings: Settings, **more):
+    given = settings.model_dump(exclude_none=True)
+    return os.environ | {f"FRAUDLINE_{name.upper()}": str(value) for name, value in given.items()} | more
+
+
+class Contender:
+    def __init__(self, command, settings: Settings, bundle):
+        self.command, self.settings, self._bundle = command, settings, bundle
+
+    def __enter__(self):
+        self._folder = tempfile.TemporaryDirectory()
+        self.log = Path(self._folder.name, "log")
+        with self.log.open("wb") as log:
+            env = environment(
+                self.settings, BUNDLE=str(self._bundle), OMP_NUM_THREADS="1", TMPDIR=self._folder.name
+            )
+            self.process = psutil.Popen(self.command, env=env, stdout=log, stderr=subprocess.STDOUT)
+        self._reader = kafka.consumer(self.settings)
+        self._scores = kafka.partitions(self._reader, [self.settings.topic("scores")])
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        self._reader.close()
+        self._folder.cleanup()
+
+    def wait(self, condition, what, seconds=600):
+        def alive_and():
+            assert self.process.poll() is None, self.log.read_text()
+            return condition()
+
+        return wait_for(alive_and, what, seconds)
+
+    def says(self, words):
+        self.wait(lambda: words in self.log.read_text(), f'"{words}"')
+
+    def cpu(self):
+        return sum(self.process.cpu_times()[:2])
+
+    def scored(self):
+        return sum(kafka.offsets_at(self._reader, self._scores, OFFSET_END).values())
+
+    def metric(self, name):
+        """A worker's metric, by its one label."""
+        address = re.search(r"(http://\S+)/healthz", self.log.read_text())[1]
+        with urllib.request.urlopen(f"{address}/metrics") as page:
+            found = re.findall(rf'^fraudline_{name}(?:{{\w+="(.*)"}})? (\S+)$', page.read().decode(), re.M)
+        return {label: float(value) for label, value in found}
+
+
+def worker(settings, bundle):
+    return Contender([*FRAUDLINE, "serve", "--bundle", str(bundle)], settings, bundle)
+
+
+def timed(command, env=None):
+    """Seconds, CPU seconds and peak megabytes of a command."""
+    began = time.perf_counter()
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(list(map(str, command)), env=env, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = status
+        log.seek(0)
+        assert status == 0, log.read().decode()
+    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak
+
+
+def spread(values, digits=1):
+    """The median, with the least and the greatest."""
+    low, middle, high = (f"{pick(values):,.{digits}f}" for pick in (min, statistics.median, max))
+    return f"{middle} ({low} to {high})" if len(values) > 1 else middle
+
+
+def table(title, header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n### {title}\n\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
