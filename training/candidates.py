@@ -17,6 +17,7 @@ from training.recipe import Recipe
 from training.selection import select
 from training.splits import Split, split_rows
 
+TOO_SHORT = "too few training rows come after the first reported fraud"
 _SELECTION_EXAMPLES = 60_000
 _LEVELS = ("transactions", "since_first", "mean_", "amount_spread", "change_of_", "day_count", "week_count")
 """History that describes the key more than the transaction."""
@@ -89,9 +90,9 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
         for name in numbers + categories
         if name.startswith(start)
     }
-    if not data.heard[split.train].any():
+    if not data.heard[: split.fit[-1] + 1].any():
         quiet = [name for name in numbers if name.startswith("known:") and name not in dropped]
-        dropped |= dict.fromkeys(quiet, "no label had been reported by the last training row")
+        dropped |= dict.fromkeys(quiet, TOO_SHORT)
     pooled = tuple(f"history:{key}:{name}" for key in profile.history_keys[1:] for name in _LEVELS)
     levels = [name for name in numbers if name.startswith(pooled) and name not in dropped]
     dropped |= dict.fromkeys(levels, "its key pools clients, so it would only tell past episodes apart")

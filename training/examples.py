@@ -39,7 +39,7 @@ def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int | None 
     if most is not None:
         taken, weights = sample(data.is_fraud[rows], weights, most)
         rows = rows[taken]
-    if "known:" in recipe.left_out or not data.heard.any():
+    if "known:" in recipe.left_out or not data.heard[: rows[-1] + 1].any():
         return Examples(rows, None, weights)
     others = np.clip((most or _PLENTY) // len(rows), 1, MOST_COPIES)
     copies = np.where(data.is_fraud[rows] == 1, others if most else FRAUD_COPIES, others)

@@ -59,6 +59,8 @@ def fit(
         # A quarter of a few features would leave most trees without the one that matters.
         "colsample_bytree": min(max(0.25, 16 / len(features)), 0.8),
         "monotone_constraints": f"({','.join(map(str, directions))})",
+        # On few rows, threads spend more on waiting for each other than they save.
+        "nthread": 1 if len(rows[1]) < 20_000 else 0,
         **{_ALIASES.get(name, name): value for name, value in params.items()},
     }
     # Known frauds are rare and telling, so a tree is more often offered them.
@@ -101,9 +103,11 @@ def check_params(params: Mapping[str, str | float]) -> None:
 def _refusing() -> Iterator[None]:
     """XGBoost only warns of a name that it does not know."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
+        with warnings.catch_warnings(record=True) as heard:
+            warnings.simplefilter("always")
             yield
-    except (ValueError, TypeError, UserWarning) as error:
+        if unused := [str(warning.message) for warning in heard if "not used" in str(warning.message)]:
+            raise ValueError(unused[0])
+    except (ValueError, TypeError) as error:
         cause = re.sub(r"\[\d\d:\d\d:\d\d\].*?:\d+: ", "", str(error).split("Stack trace")[0])
         raise BadInput(f"XGBoost refuses --param: {' '.join(cause.split())}") from None

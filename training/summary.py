@@ -58,13 +58,15 @@ def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
     if blocklist := figures.get(BLOCKLIST):
         yield (
             f"A plain blocklist of clients with a known fraud: precision {blocklist.precision.value:.3f}, "
-            f"recall {blocklist.recall.value:.3f}, false-positive rate {blocklist.false_positive_rate.value:.3f}."
+            f"recall {blocklist.recall.value:.3f}, "
+            f"false-positive rate {blocklist.false_positive_rate.value:.3f}."
         )
     if evaluation.delays:
         yield f"\n{'Served with labels after':<32}AUC    Average precision  False-positive rate"
         for found in evaluation.delays:
             days = f"{found.days} day{'s' * (found.days > 1)}"
-            yield f"{days:<32}{found.auc:<7.3f}{found.average_precision:<19.3f}{found.false_positive_rate:.3f}"
+            ranking = f"{found.auc:<7.3f}{found.average_precision:<19.3f}"
+            yield f"{days:<32}{ranking}{found.false_positive_rate:.3f}"
 
 
 def _table(groups: dict[str, Figures]) -> Iterator[str]:

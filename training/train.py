@@ -11,7 +11,7 @@ from features.files import TransactionFile
 from features.rows import Doubles, Floats, Integers
 from scoring.booster import xgboost
 from scoring.bundle import MODEL, Bundle, Manifest, seal
-from training.candidates import Prepared, prepare
+from training.candidates import TOO_SHORT, Prepared, prepare
 from training.dataset import Dataset, read_dataset
 from training.evaluation import Evaluation, evaluate
 from training.examples import examples_of
@@ -52,7 +52,10 @@ def train_on(data: Dataset, recipe: Recipe, report: Report) -> Trained:
     shares = gains(xgboost.Booster(model_file=bytearray(bundle.files[MODEL])))
     importance = {manifest.features[at].name: float(shares[at]) for at in np.argsort(-shares, kind="stable")}
     test_day = int(tested.time[0] // DAY) if len(tested.time) else None
-    return Trained(bundle, evaluation, tested, importance, prepared.dropped, test_day, prepared.split.notices)
+    notices = prepared.split.notices
+    if TOO_SHORT in prepared.dropped.values():
+        notices += (f"The bundle will not learn from confirmed fraud: {TOO_SHORT}.",)
+    return Trained(bundle, evaluation, tested, importance, prepared.dropped, test_day, notices)
 
 
 def fit_bundle(prepared: Prepared, report: Report, refit: bool = False) -> Bundle:

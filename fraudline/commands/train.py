@@ -63,7 +63,6 @@ def train(
     from features.files import TransactionFile, read_labels
     from features.outputs import staged
     from features.profile import load_profile
-    from scoring.bundle import FILES
     from training import train as training
     from training.model_report import write_model_report
     from training.recipe import PAPER, Recipe
@@ -71,11 +70,11 @@ def train(
 
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
-    _check_replaceable(out, FILES)
+    _check_replaceable(out)
     meaning, base = load_profile(profile), PAPER if preset == "paper" else Recipe()
     given: dict[str, Any] = {
-        "train_until": train_until and meaning.clock.day(train_until),
-        "test_from": test_from and meaning.clock.day(test_from),
+        "train_until": None if train_until is None else meaning.clock.day(train_until),
+        "test_from": None if test_from is None else meaning.clock.day(test_from),
         "without": None if without is None else frozenset(without.replace(",", " ").split()),
         "reports": labels and read_labels(labels, meaning),
         "false_positive_rate": false_positive_rate,
@@ -110,7 +109,7 @@ def train(
         manifest, test = trained.bundle.manifest, trained.test
         held_out = test_days(trained.evaluation), test.is_fraud, test.scores, test.amount, test.weight
         write_model_report(html, manifest, *held_out, trained.importance, trained.dropped)
-        _check_replaceable(out, FILES)
+        _check_replaceable(out)
     for notice in trained.notices:
         say(notice)
     print(summary(manifest, trained.evaluation))
@@ -124,6 +123,11 @@ def _parameter(text: str) -> tuple[str, str]:
     return key, value
 
 
-def _check_replaceable(out: Path, files: tuple[str, ...]) -> None:
-    if out.exists() and not (out.is_dir() and all(path.name in files for path in out.iterdir())):
-        raise BadInput(f"{out} exists and is not a bundle, so it is left alone. Give --out another name.")
+def _check_replaceable(out: Path) -> None:
+    from scoring.bundle import FILES
+
+    names = {path.name for path in out.glob("*")} - {".DS_Store"}
+    if (out.exists() and not out.is_dir()) or (names and names != set(FILES)):
+        raise BadInput(
+            f"{out} is not a bundle, or holds other files too, so it is left alone. Give --out another name."
+        )

@@ -1,0 +1,136 @@
+"""Detection quality on real data: `FRAUDLINE_DATA=FOLDER python -m benchmarks.quality [CASE ...]`."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from features.clock import DAY
+from features.files import TransactionFile
+from features.profile import load_profile
+from training.dataset import read_dataset
+from training.evaluation import ALL, BLOCKLIST, NO_FEED, UNLISTED
+from training.figures import Figure, Tested, measure
+from training.recipe import Recipe
+from training.train import Trained, train, train_on
+
+WIDE = Recipe(train_until=90, test_from=121, legitimate_weight=19.5)
+RUN = Recipe(train_until=13)
+
+
+def quietly(stage: str, share: float) -> None:
+    pass
+
+
+def data(name: str) -> Path:
+    if not os.environ.get("FRAUDLINE_DATA"):
+        sys.exit("Set FRAUDLINE_DATA to the folder of real data that docs/quality.md describes.")
+    return Path(os.environ["FRAUDLINE_DATA"], name)
+
+
+@cache
+def on_wide(days: int = 7, without: str = "", selection: str = "gain") -> Trained:
+    recipe = replace(WIDE, label_delay=days * DAY, without=frozenset(without.split()), selection=selection)
+    return train(TransactionFile(data("wide"), load_profile()), recipe, quietly)
+
+
+def verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def interval(figure: Figure) -> str:
+    return f"{figure.value:.4f} ({figure.low:.3f}-{figure.high:.3f})"
+
+
+def line(name: str, tested: Tested, floor: tuple[float, float], target: tuple[float, float]) -> str:
+    found = measure(tested)
+    auc, precision = found.auc.value, found.average_precision.value
+    bars = (f"{a} {verdict(auc >= a)}, {p} {verdict(precision >= p)}" for a, p in (floor, target))
+    return (
+        "{}: AUC {}, AP {}\n  floor {}; target {}\n".format(
+            name, interval(found.auc), interval(found.average_precision), *bars
+        )
+        + f"  recall at 1% false positives {found.recall_at_1_percent.value:.3f}, "
+        f"calibration error {found.calibration_error.value:.4f}; at the threshold: "
+        f"false positives {found.false_positive_rate.value:.2%}, recall {found.recall.value:.3f}, "
+        f"money caught {found.money_caught.value:.3f}"
+    )
+
+
+def context(trained: Trained) -> str:
+    figures = trained.evaluation.figures
+    unlisted, blocklist = figures[UNLISTED], figures[BLOCKLIST]
+    return (
+        f"  clients with no known fraud: AUC {unlisted.auc.value:.4f}, "
+        f"AP {unlisted.average_precision.value:.4f}; "
+        f"a blocklist: recall {blocklist.recall.value:.3f}, "
+        f"false positives {blocklist.false_positive_rate.value:.2%}"
+    )
+
+
+def wide() -> Iterator[str]:
+    for days, floor, target in ((30, (0.935, 0.652), (0.944, 0.68)), (7, (0.955, 0.742), (0.963, 0.77))):
+        trained = on_wide(days)
+        yield line(f"wide, labels after {days} days, days 121-150", trained.test, floor, target)
+        yield context(trained)
+
+
+def run() -> Iterator[str]:
+    trained = train(TransactionFile(data("run"), load_profile()), RUN, quietly)
+    tested = trained.test.take(trained.test.time < 27 * DAY)
+    yield line("run, labels after 7 days, days 21-26", tested, (0.846, 0.39), (0.87, 0.43))
+
+
+def unlabelled() -> Iterator[str]:
+    plain = on_wide(without="history labels").evaluation.figures[ALL]
+    yield (
+        f"wide, trained without labels: AUC {interval(plain.auc)}, AP {interval(plain.average_precision)}; "
+        f"floor 0.893 {verdict(plain.auc.value >= 0.893)}"
+    )
+    for days in (30, 7):
+        silent = on_wide(days).evaluation.figures[NO_FEED]
+        yield (
+            f"wide, trained for {days} days and served with no labels: AUC {silent.auc.value:.4f}, "
+            f"AP {silent.average_precision.value:.4f}, "
+            f"false positives {silent.false_positive_rate.value:.2%}; "
+            f"within 0.01 {verdict(silent.auc.value >= plain.auc.value - 0.01)}"
+        )
+
+
+def features() -> Iterator[str]:
+    few, every = on_wide(7), on_wide(7, selection="none")
+    aucs = [trained.evaluation.figures[ALL].auc.value for trained in (few, every)]
+    yield (
+        f"wide, {len(few.importance)} features: AUC {aucs[0]:.4f}; "
+        f"all {len(every.importance)}: {aucs[1]:.4f}; "
+        f"within 0.003 {verdict(aucs[0] >= aucs[1] - 0.003)}"
+    )
+
+
+def handbook() -> Iterator[str]:
+    profile = load_profile(Path(__file__).parents[1] / "examples" / "handbook.toml")
+    recipe = Recipe(train_until=profile.clock.day("2018-06-15"))
+    rows = read_dataset(TransactionFile(data("handbook/transactions.csv.gz"), profile), recipe, quietly)
+    tested = train_on(rows, recipe, quietly).test
+    # The Handbook leaves out, on each day, the cards with a fraud from more than 7 whole days before.
+    frauds, days = np.flatnonzero(rows.is_fraud == 1)[::-1], tested.time // DAY
+    first = dict(zip(rows.keys[frauds, 0].tolist(), (rows.time[frauds] // DAY).tolist(), strict=True))
+    found = np.array([first.get(client, np.inf) for client in tested.client.tolist()]) < days - 7
+    tested = tested.take(~found & (days <= profile.clock.day("2018-06-29")))
+    yield line("handbook, 06-23 to 06-29, found cards left out", tested, (0.85, 0.63), (0.85, 0.68))
+
+
+CASES: dict[str, Callable[[], Iterator[str]]] = {
+    case.__name__: case for case in (wide, run, unlabelled, features, handbook)
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(CASES):
+        sys.exit(f"No such case: {', '.join(sorted(unknown))}. The cases are {', '.join(CASES)}.")
+    for name in sys.argv[1:] or CASES:
+        for text in CASES[name]():
+            print(text, flush=True)
