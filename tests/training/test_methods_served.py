@@ -67,8 +67,8 @@ def test_the_stream_equals_the_backtest(settings, spawn, cli, folder, data, tmp_
 )
 def test_every_method_trains_a_bundle_whose_scores_stay_calibrated(data, methods):
     prepared = prepare(data, Recipe(trees=10, **methods), quiet)
-    scorer, rows = Scorer(fit_bundle(prepared, quiet)), prepared.split.test
+    scorer, rows = Scorer(fit_bundle(prepared, quiet)), prepared.split.validation
     scores = scorer.manifest.calibration.probability(scorer.forest.margins(prepared.matrix(rows)))
     # Evened classes would give a mean score near a half, against a fraud rate of a few percent.
-    assert scores.mean() == pytest.approx(data.is_fraud[rows].mean(), abs=0.03)
+    assert scores.mean() == pytest.approx(data.is_fraud[rows].mean(), abs=0.01)
     assert scores.std() > 0
