@@ -1,5 +1,7 @@
 """The feature path with its state in memory, for `train` and `score`."""
 
+from itertools import compress
+
 import numpy as np
 
 from features.history import History, States
@@ -37,10 +39,20 @@ class Backtest:
         keys = self.keys.of(rows)
         self.known.add(frauds_among(self.feed, rows.ids, rows.time, rows.amount, keys, is_fraud))
         distinct, slots = self.history.slots(keys)
+        if len(self._slots) + len(distinct) > len(self._states):
+            self._make_room(len(distinct), rows.time[0])
         places = np.array(
             [self._slots.setdefault(key, len(self._slots)) for key in distinct.tolist()], np.int64
         )
-        if len(self._slots) > len(self._states):
-            self._states.resize((len(self._slots) * 5 // 4, 2), refcheck=False)
         history = self.history.advance(rows, places[slots], self._states)
         return Observed(rows, keys, history, self.known.of(rows, keys)[0])
+
+    def _make_room(self, more: int, now: float) -> None:
+        """Drops the histories that are past the horizon, if they are many, and grows the table."""
+        latest = self._states["latest"][: len(self._slots)].max(axis=1)
+        alive = latest >= now - self.history.profile.horizon_seconds
+        if alive.sum() < len(alive) * 0.8:
+            self._states = self._states[np.flatnonzero(alive)]
+            self._slots = {key: slot for slot, key in enumerate(compress(self._slots, alive.tolist()))}
+        size = max((len(self._slots) + more) * 5 // 4, len(self._states))
+        self._states.resize((size, 2), refcheck=False)
