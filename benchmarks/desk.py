@@ -109,10 +109,10 @@ def main():
                 measure(settings, desk.stdout.readline().split()[-1], path, total, ROUND[servers.real])
             finally:
                 desk.terminate()
-        if servers.real:
-            client = admin(settings)
-            for deletion in client.delete_topics(topics).values():
-                deletion.result()
+                if servers.real:
+                    client = admin(settings)
+                    for deletion in client.delete_topics(topics).values():
+                        deletion.result()
 
 
 if __name__ == "__main__":
