@@ -63,10 +63,15 @@ def write_explore_report(path: Path, survey: Survey, profile: Profile, report: R
 
 def _amount_charts(classes: dict[str, Doubles]) -> list[Picture]:
     every = np.concatenate([*classes.values()])
-    bins = np.histogram_bin_edges([], 50, tuple(np.quantile(every, [0.01 * (every.min() < 0), 0.99])))
+    ends = np.array([np.quantile(amounts, [0.01, 0.99]) for amounts in classes.values()])
+    bins = np.histogram_bin_edges([], 50, (min(ends.min(), 0), ends.max()))
     whiskers = "The box holds the middle half, and the whiskers run from the 1st to the 99th percentile."
     pictures = [
-        ("Amount", chart(partial(_histogram, classes, bins, False)), "Up to the 99th percentile."),
+        (
+            "Amount",
+            chart(partial(_histogram, classes, bins, False)),
+            "Up to the highest 99th percentile of a class.",
+        ),
         ("Amount, as a box plot", chart(partial(_boxes, classes, False), height=2), whiskers),
     ]
     if positive := {name: amounts[amounts > 0] for name, amounts in classes.items() if amounts.max() > 0}:

@@ -69,8 +69,6 @@ def write_model_report(
         "model.html",
         manifest=manifest,
         period=period,
-        rows=len(y),
-        frauds=int(y.sum()),
         weighted=bool((weight != 1).any()),
         held=_held_out(manifest, y, scores, amount, weight) if 0 < y.sum() < len(y) else None,
         kept=sorted(shares, key=lambda pair: -pair[1]),
@@ -149,4 +147,4 @@ def _trade_off(sweep: list[Outcome], threshold: float, name: str, axes: Axes) ->
     axes.xaxis.set_major_formatter(number_ticks())
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(percent_ticks())
-    axes.legend()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from features.rows import Doubles, Floats, Integers
 from scoring.booster import xgboost
 from training.entropy import binned, greedy_entropy, smoothed_rates
+from training.fitting import gains
 from training.methods import Report, Selection
 
 ROWS = 100_000
@@ -95,7 +96,7 @@ def select(
         columns, reasons = choose[method](data, columns, limit, report)
         dropped |= reasons
     # A model needs a feature, even where none tells anything.
-    columns = columns or [max(dropped, key=list(dropped).index)]
+    columns = columns or [*dropped][-1:]
     return Selected(
         [names[at] for at in columns], {names[at]: dropped[at] for at in dropped if at not in columns}
     )
@@ -139,9 +140,8 @@ def _auc(rates: Doubles, bins: Integers, data: Sample) -> float:
 
 def _ranked(booster: xgboost.Booster, columns: list[int]) -> dict[int, float]:
     """Each column's share of the total gain, the greatest first."""
-    scores = booster.get_score(importance_type="total_gain")
-    gains = np.array([scores.get(f"f{at}", 0) for at in range(len(columns))], np.float64)
-    return {columns[at]: gains[at] / (gains.sum() or 1) for at in np.argsort(-gains, kind="stable")}
+    shares = gains(booster)
+    return {columns[at]: shares[at] for at in np.argsort(-shares, kind="stable")}
 
 
 def _by_gain(data: Sample, columns: list[int], limit: int, report: Report) -> Choice:
