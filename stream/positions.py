@@ -8,15 +8,28 @@ import logging
 import re
 from dataclasses import dataclass
 
-from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, KafkaException, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaException,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient
 
 from features.errors import Failure
 from stream.clients import kafka
 from stream.clients.kafka import Partition
-from stream.clients.namespace import Namespace, offset_field
-from stream.settings import INPUTS, MAX_BATCH
+from stream.clients.namespace import Namespace, Summary, offset_field
+from stream.settings import INPUTS, MAX_BATCH, Settings
 
 log = logging.getLogger(__name__)
+
+_GAP_CURE = (
+    "Load the missing transactions from your files with `fraudline backfill`, if you have them. "
+    "Then start one worker with `fraudline serve --accept-loss`."
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,10 @@ def find_positions(
             "To go on without them, start one worker with `fraudline serve --accept-loss`.",
         )
         namespace.redis.hset(namespace.key("state"), "backfilled", backfilled)
+    ids = topic_ids(consumer, kafka.admin(namespace.settings), namespace.settings)
+    remade = made_anew(ids, summary)
+    for name in remade:
+        _stop_unless_accepted(start, f"Topic {name} was made anew, and what was unread is gone.", _GAP_CURE)
     # A loss is accepted for the whole namespace, so that the other workers need no flag.
     checked = {*every, *own} if start.accept_loss else own
     lows, highs = (kafka.offsets_at(consumer, checked, end) for end in (OFFSET_BEGINNING, OFFSET_END))
@@ -73,13 +90,14 @@ def find_positions(
         if applied is None:
             applied = missing[partition] = position.origin
         delivered, position.offset = position.offset, min(position.offset, applied)
-        if not low <= position.offset <= applied <= high:
+        if partition[0] in remade:
+            position.offset = position.origin = skipped[partition] = low
+        elif not low <= position.offset <= applied <= high:
             _stop_unless_accepted(
                 start,
                 f"Kafka no longer has offset {position.offset if position.offset < low else applied:,} of "
                 f"{partition[0]} partition {partition[1]}, which now runs from {low:,} to {high:,}.",
-                "Load the missing transactions from your files with `fraudline backfill`, if you have "
-                "them. Then start one worker with `fraudline serve --accept-loss`.",
+                _GAP_CURE,
             )
             position.offset = position.origin = skipped[partition] = low
         elif applied < delivered:
@@ -89,7 +107,23 @@ def find_positions(
         positions[partition] = position
     _store(namespace, missing, replace=False)
     _store(namespace, skipped, replace=True)
+    for name, id_ in ids.items():
+        namespace.redis.hset(namespace.key("state"), f"id {name}", id_)
     return {partition: positions[partition] for partition in own}, backfilled
+
+
+def topic_ids(consumer: Consumer, admin: AdminClient, settings: Settings) -> dict[str, str]:
+    """Offsets alone cannot tell a topic from one that was deleted, made again and filled as far."""
+    names = [settings.topic(topic) for topic in INPUTS]
+    cluster = consumer.list_topics(names[0], timeout=kafka.TIMEOUT)
+    if cluster.controller_id not in cluster.brokers:
+        return {}  # The embedded broker can neither describe nor delete a topic.
+    described = admin.describe_topics(TopicCollection(names), request_timeout=kafka.TIMEOUT)
+    return {name: str(answer.result().topic_id) for name, answer in described.items()}
+
+
+def made_anew(ids: dict[str, str], summary: Summary) -> list[str]:
+    return [name for name, id_ in ids.items() if summary.text(f"id {name}") not in ("", id_)]
 
 
 def _origin(partition: Partition) -> Partition:

@@ -18,6 +18,7 @@ from stream.clients import kafka
 from stream.clients.kafka import Partition
 from stream.clients.namespace import WorkerInfo
 from stream.outages import outage_words
+from stream.positions import made_anew, topic_ids
 from stream.settings import INPUTS
 from stream.worker import Worker
 
@@ -39,7 +40,7 @@ class Upkeep:
         self._settings, self._redis = worker.namespace.settings, worker.namespace.redis
         self._window = duration(self._settings.late_window)
         self._name = f"{socket.gethostname()}:{os.getpid()}"
-        self._reader = kafka.consumer(self._settings)
+        self._reader, self._admin = kafka.consumer(self._settings), kafka.admin(self._settings)
         self._trim = self._redis.register_script(Path(__file__).with_name("trim.lua").read_text())
         self._mark: _Mark | None = None
 
@@ -63,7 +64,8 @@ class Upkeep:
         if not self._worker.pipeline:
             return
         outages = self._worker.health.outages
-        self._reader.poll(0)  # Its errors and log lines would pile up unread.
+        for client in (self._reader, self._admin):
+            client.poll(0)  # Its errors and log lines would pile up unread.
         try:
             with suppress(RedisError):
                 self._worker.pipeline.drift.flush()
@@ -72,12 +74,16 @@ class Upkeep:
                     log.info("Kafka answers again.")
         except KafkaException as error:
             outages["upkeep"], self._worker.interrupted = outage_words(error)[1], True
+            self._admin = kafka.admin(self._settings)  # The old one may never find its way back.
             log.warning("%s.", outages["upkeep"].rstrip("."))
 
     def _measure_and_trim(self) -> None:
         summary, second = self._namespace.summary(), self._namespace.now()
         names = {self._settings.topic(topic): topic for topic in INPUTS}
         ends = kafka.offsets_at(self._reader, kafka.partitions(self._reader, names), OFFSET_END)
+        # librdkafka goes on from its old offsets in a new topic of the same name, and says nothing.
+        if made_anew(topic_ids(self._reader, self._admin, self._settings), summary):
+            self._worker.interrupted = True
         for name, topic in names.items():
             behind = (
                 end - (summary.offset(partition) or 0)

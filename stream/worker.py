@@ -42,7 +42,7 @@ class Worker:
         self._refused: tuple[str, float] = ("", 0.0)
         self._pause, self._retry_at, self._follow_at = 0.0, 0.0, 0.0
         self.interrupted = False
-        """Set from outside when Kafka was away, so that waiting identities and labels go first again."""
+        """Set from outside when Kafka was away or a topic changed, so that the positions are found again."""
         if self._fixed:
             rehearse(self._fixed)
 

@@ -1,5 +1,8 @@
 """Promise: a worker rebuilds what it can from Kafka, and otherwise stops with a cure that works."""
 
+import signal
+
+from stream.clients.kafka import ensure_topics
 from tests.faults.rig import PATIENCE
 
 
@@ -91,3 +94,25 @@ def test_an_emptied_redis_that_kafka_cannot_rebuild_stops_the_worker_until_it_is
     rig.add_worker("--accept-loss")
     rig.settle()
     assert_whole_again(rig)
+
+
+def test_a_topic_that_was_made_anew_is_not_read_from_its_old_offsets(rig):
+    worker, name = rig.add_worker(), rig.settings.topic("transactions")
+    rig.deliver(rig.next_stretch(1))
+    worker.send_signal(signal.SIGSTOP)
+    rig.admin.delete_topics([name])[name].result()
+    rig.wait(lambda: name not in rig.admin.list_topics(timeout=5).topics, "the topic to go")
+    ensure_topics(rig.settings)
+    rig.sender.reset()
+    longer = rig.next_stretch()
+    rig.ledger.note(longer.rows)
+    rig.send(longer.mixed(rig.rng))
+    rig.ends()
+    worker.send_signal(signal.SIGCONT)
+    assert f"Topic {name} was made anew" in last_words(rig, worker)
+
+    rig.add_worker("--accept-loss")
+    rig.settle()
+    rig.ledger.assert_none_missing()
+    rig.ledger.assert_equals_backtest(rig.ledger.sent)
+    rig.ledger.assert_counted_once()
