@@ -19,10 +19,10 @@ from training.recipe import Recipe
 from training.selection import sample
 
 SHARES = {"own": 0.4, "faster": 0.2, "slower": 0.1, "thin": 0.05, "stopped": 0.05, "none": 0.2}
-FRAUD_COPIES, MOST_COPIES = 5, 3
-"""Under how many feeds a fraud is shown, and at most a legitimate row. Copies share their row's weight."""
-_PLENTY = 100_000
-"""Legitimate rows are copied only up to this many examples."""
+FRAUD_COPIES, COPIES = 5, 3
+"""Under how many feeds, at most, a fraud and a legitimate row are shown. Copies share their row's weight."""
+MOST_ROWS = 200_000
+"""Past this, more legitimate rows cost much time and teach little."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,15 @@ class Examples:
     weights: Floats
 
 
-def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int | None = None) -> Examples:
-    """With `most`, of a sample of that many rows, weighted to stand for them all."""
-    weights = np.ones(len(rows), np.float32)
-    if most is not None:
-        taken, weights = sample(data.is_fraud[rows], weights, most)
-        rows = rows[taken]
-    if "known:" in recipe.left_out or not data.heard[: rows[-1] + 1].any():
+def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_ROWS) -> Examples:
+    """Of more than `most` rows it takes a sample, frauds first, weighted to stand for them all."""
+    taken, weights = sample(data.is_fraud[rows], np.ones(len(rows), np.float32), most)
+    heard, rows = data.heard[: rows[-1] + 1].any(), rows[taken]
+    if "known:" in recipe.left_out or not heard:
         return Examples(rows, None, weights)
-    others = np.clip((most or _PLENTY) // len(rows), 1, MOST_COPIES)
-    copies = np.where(data.is_fraud[rows] == 1, others if most else FRAUD_COPIES, others)
+    fraud = data.is_fraud[rows] == 1
+    copies = np.where(fraud, min(most // 4 // fraud.sum(), FRAUD_COPIES), min(most // 2 // len(rows), COPIES))
+    copies = np.maximum(copies, 1)
     owner = np.repeat(np.arange(len(rows)), copies)
     # A row's copies are spread evenly over the feeds, from a random start.
     places = (np.random.default_rng(0).random(len(rows))[owner] + np.arange(len(owner)) / copies[owner]) % 1

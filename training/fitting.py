@@ -17,19 +17,22 @@ from scoring.forest import Forest
 DEFAULTS: dict[str, str | float] = {
     "objective": "binary:logistic",
     "eval_metric": "logloss",
-    "max_depth": 8,
+    "max_depth": 10,
     "eta": 0.05,
     "subsample": 0.8,
+    "colsample_bynode": 0.4,
     "min_child_weight": 0.3,
-    "lambda": 10,
+    "lambda": 6,
     "max_bin": 256,
     "seed": 0,
 }
 PATIENCE = 50
 _ALIASES = {"learning_rate": "eta", "reg_lambda": "lambda", "random_state": "seed"}
 _DIRECTIONS = {"frauds": 1, "recent": 1, "likeness": 1, "amount_gap": -1}
-"""More confirmed frauds, or closer ones, never lower a score."""
+_FEW_FRAUDS = 3000
+"""With fewer to learn from, the model is told that more known frauds, or closer ones, never lower a score."""
 
+Params = Mapping[str, str | float]
 Labelled = tuple[Floats, Floats, Floats]
 """A matrix, with its labels and weights."""
 
@@ -43,30 +46,35 @@ class _Progress(xgboost.callback.TrainingCallback):
         return False
 
 
+def parameters(features: Sequence[Feature], frauds: int, given: Params) -> Params:
+    """The defaults for these features and so many training frauds, under those that the user gave."""
+    known = np.array([feature.name.startswith("known:") and frauds < _FEW_FRAUDS for feature in features])
+    directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
+    return {
+        **DEFAULTS,
+        # A third of a few features would leave most trees without the one that matters.
+        "colsample_bytree": min(max(0.35, 24 / len(features)), 1),
+        "monotone_constraints": f"({','.join(map(str, directions))})",
+        **{_ALIASES.get(name, name): value for name, value in given.items()},
+    }
+
+
 def fit(
     rows: Labelled,
     features: Sequence[Feature],
-    params: Mapping[str, str | float],
+    params: Params,
     trees: int,
     report: Callable[[float], None],
     validation: Labelled | None = None,
 ) -> xgboost.Booster:
     """With validation rows, it keeps only the trees up to the one at which they scored best."""
-    known = np.array([feature.name.startswith("known:") for feature in features])
-    directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
-    params = {
-        **DEFAULTS,
-        # A quarter of a few features would leave most trees without the one that matters.
-        "colsample_bytree": min(max(0.25, 16 / len(features)), 0.8),
-        "monotone_constraints": f"({','.join(map(str, directions))})",
-        # On few rows, threads spend more on waiting for each other than they save.
-        "nthread": 1 if len(rows[1]) < 20_000 else 0,
-        **{_ALIASES.get(name, name): value for name, value in params.items()},
-    }
     # Known frauds are rare and telling, so a tree is more often offered them.
+    offers = [1 + feature.name.startswith("known:") for feature in features]
     training = xgboost.QuantileDMatrix(
-        rows[0], rows[1], weight=rows[2], feature_weights=1 + known, max_bin=int(params["max_bin"])
+        rows[0], rows[1], weight=rows[2], feature_weights=offers, max_bin=int(params["max_bin"])
     )
+    # On few rows, threads spend more on waiting for each other than they save.
+    params = {"nthread": 1 if len(rows[1]) < 20_000 else 0, **params}
     if validation is None:
         return xgboost.train(params, training, trees, callbacks=[_Progress(report, trees)])
     held = xgboost.DMatrix(validation[0], validation[1], weight=validation[2])
@@ -85,7 +93,7 @@ def gains(booster: xgboost.Booster) -> Doubles:
     return shares
 
 
-def check_params(params: Mapping[str, str | float]) -> None:
+def check_params(params: Params) -> None:
     """Tries the parameters on a few rows, so that a mistake is found before the long work."""
     if not params:
         return
@@ -96,7 +104,8 @@ def check_params(params: Mapping[str, str | float]) -> None:
     labels = np.arange(8, dtype=np.float32) % 2
     rows = labels[:, None], labels, np.ones(8, np.float32)
     with _refusing():
-        Forest(fit(rows, [Feature("x", "value", ("x",))], params, 1, lambda _: None, rows))
+        features = [Feature("x", "value", ("x",))]
+        Forest(fit(rows, features, parameters(features, 4, params), 1, lambda _: None, rows))
 
 
 @contextmanager

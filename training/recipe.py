@@ -36,7 +36,7 @@ class Recipe:
     imbalance: Imbalance = "none"
     params: Mapping[str, str | float] = field(default_factory=dict)
     """XGBoost's parameters, laid over the defaults."""
-    trees: int = 600
+    trees: int = 500
     """At most so many: early stopping may settle on fewer."""
     false_positive_rate: float = 0.01
     alerts_per_day: float | None = None
@@ -95,5 +95,4 @@ PAPER = Recipe(
     encoding="paper",
     without=frozenset({"labels"}),
     params={"max_depth": 12, "eta": 0.02, "subsample": 0.8, "eval_metric": "auc"},
-    trees=500,
 )

@@ -16,7 +16,7 @@ from training.dataset import Dataset, read_dataset
 from training.evaluation import Evaluation, evaluate
 from training.examples import examples_of
 from training.figures import Tested
-from training.fitting import Labelled, check_params, fit, gains
+from training.fitting import Labelled, check_params, fit, gains, parameters
 from training.imbalance import rebalance
 from training.methods import Report
 from training.recipe import Recipe
@@ -65,14 +65,7 @@ def fit_bundle(prepared: Prepared, report: Report, refit: bool = False) -> Bundl
     """
     data, recipe, held = prepared.data, prepared.recipe, prepared.split.validation
     validation = prepared.matrix(held), data.is_fraud[held], np.ones(len(held), np.float32)
-    booster = fit(
-        _lessons(prepared, prepared.split.fit, report),
-        prepared.features,
-        recipe.params,
-        recipe.trees,
-        partial(report, "Fitting"),
-        validation,
-    )
+    booster = _grow(prepared, prepared.split.fit, recipe.trees, report, validation)
 
     def margins(matrix: Floats) -> Doubles:
         return np.asarray(booster.inplace_predict(matrix, predict_type="margin"), np.float64)
@@ -82,6 +75,8 @@ def fit_bundle(prepared: Prepared, report: Report, refit: bool = False) -> Bundl
     scores = calibration.probability(odds).round(9)
     order = np.argsort(-gains(booster), kind="stable") if refit else np.arange(len(prepared.features))
     ranked = replace(prepared, features=tuple(prepared.features[at] for at in order))
+    if refit:
+        booster = _grow(ranked, ranked.split.train, booster.num_boosted_rounds(), report)
     sources = [source for feature in ranked.features for source in feature.sources]
     needed = {column for source in sources for column in data.sources.columns(source)}
     manifest = Manifest(
@@ -91,22 +86,18 @@ def fit_bundle(prepared: Prepared, report: Report, refit: bool = False) -> Bundl
         calibration=calibration,
         policy=choose_policy(recipe, scores, data.is_fraud[held], weights, data.time[held]),
         label_delay=recipe.label_delay if any(source.startswith("known:") for source in sources) else None,
-        reference=drift_reference(
-            ranked, lambda matrix: calibration.probability(margins(matrix[:, np.argsort(order)]))
-        ),
+        reference=drift_reference(ranked, lambda matrix: calibration.probability(margins(matrix))),
     )
-    if refit:
-        booster = fit(
-            _lessons(ranked, ranked.split.train, report),
-            ranked.features,
-            recipe.params,
-            booster.num_boosted_rounds(),
-            partial(report, "Refitting on all training rows"),
-        )
     return seal(manifest, bytes(booster.save_raw("ubj")), prepared.tables, xgboost.__version__)
 
 
-def _lessons(prepared: Prepared, rows: Integers, report: Report) -> Labelled:
-    examples = examples_of(prepared.data, rows, prepared.recipe)
-    labelled = prepared.labelled(examples)
-    return rebalance(prepared.recipe.imbalance, *labelled, prepared.features, report, examples.rows)
+def _grow(
+    prepared: Prepared, rows: Integers, trees: int, report: Report, validation: Labelled | None = None
+) -> xgboost.Booster:
+    data, recipe, features = prepared.data, prepared.recipe, prepared.features
+    stage = "Fitting" if validation else "Refitting on all training rows"
+    report(stage, 0)
+    examples = examples_of(data, rows, recipe)
+    labelled = rebalance(recipe.imbalance, *prepared.labelled(examples), features, report, examples.rows)
+    params = parameters(features, int(data.is_fraud[prepared.split.train].sum()), recipe.params)
+    return fit(labelled, features, params, trees, partial(report, stage), validation)

@@ -52,7 +52,7 @@ def train(
     lasting: Annotated[bool, Option("--lasting", help="Drop features whose signal does not last.")] = False,
     imbalance: Annotated[Imbalance | None, Option(help="Evens out the classes.  [default: none]")] = None,
     most_features: Annotated[int | None, _option("N", "Keep at most so many features.", "150")] = None,
-    trees: Annotated[int | None, _option("N", "Grow at most so many trees.", "600")] = None,
+    trees: Annotated[int | None, _option("N", "Grow at most so many trees.", "500")] = None,
     param: Annotated[list[str] | None, _option("KEY=VALUE", "A parameter of XGBoost. Repeatable.")] = None,
     trust: Annotated[
         list[str] | None, _option("COLUMN", "Keep a column that seems to give the label away. Repeatable.")
