@@ -70,6 +70,7 @@ def measure(settings, address, path, total, round_):
             rates.append((last - first) / (time.perf_counter() - started))
             print(f"{last:,} alerts stored, at {rates[-1]:,.0f} a second", file=sys.stderr)
         cases = one(db, "SELECT count(*) FROM cases")
+        size = one(db, "PRAGMA page_count") * one(db, "PRAGMA page_size")
         largest = one(db, "SELECT id FROM cases ORDER BY alerts DESC")
         usual = one(db, "SELECT id FROM cases WHERE alerts = 2")
     quick = {
@@ -89,7 +90,7 @@ def measure(settings, address, path, total, round_):
     for pages, times in ((quick, 200), (slow, 3)):
         for name, taken in zip(pages, milliseconds(address, *pages.values(), times=times), strict=True):
             print(f"{name:<36}{taken:8.2f} ms {taken / empty:8.1f} times the empty desk's")
-    print(f"{total:,} alerts in {cases:,} cases take {path.stat().st_size / 1e6:,.0f} MB.")
+    print(f"{total:,} alerts in {cases:,} cases take {size / 1e6:,.0f} MB.")
     print(f"Intake: {statistics.harmonic_mean(rates):,.0f} alerts a second; slowest round {min(rates):,.0f}.")
 
 
