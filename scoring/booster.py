@@ -1,6 +1,11 @@
 """XGBoost's import, with its one common failure put into words."""
 
+import os
+
 from features.errors import Failure
+
+# By default OpenMP's threads spin for long at each barrier, which on a busy machine slows a fit tenfold.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 try:
     import xgboost

@@ -1,6 +1,7 @@
 """The worker's producer: returns only when every output is on the broker."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -55,22 +56,31 @@ class Outbox:
         self._dead_letters = settings.topic("dead-letters")
         self._encode = msgspec.json.Encoder().encode
 
-    def publish(
-        self, decided: Iterable[tuple[str, Record]], rejects: Sequence[tuple[Message, Rejected]]
-    ) -> None:
-        """Raises KafkaException if anything may not have been delivered."""
+    def send(self, decided: Iterable[tuple[str, Record]]) -> None:
         produce, encode = self._sender.producer.produce, self._encode
-        try:
+        with self._afresh_on_failure():
             for id_, record in decided:
                 produce(self._scores, encode(record.decision(id_)), id_)
                 if record.alert:
                     produce(self._alerts, record.alert, id_)
+
+    def confirm(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
+        """Sends the dead letters too. Raises KafkaException if anything may not have been delivered."""
+        with self._afresh_on_failure():
             self._sender.confirm()
             if rejects:
                 self._bury(rejects)
+
+    @contextmanager
+    def _afresh_on_failure(self) -> Iterator[None]:
+        try:
+            yield
         except KafkaException:
             self._sender.reset()
             raise
+        except BufferError:
+            self._sender.reset()
+            raise KafkaException(KafkaError(KafkaError._QUEUE_FULL, "the producer's queue is full")) from None
 
     def _bury(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
         """A dead letter that is too large for its topic is cut short, or it would block its partition

@@ -4,8 +4,7 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 from confluent_kafka import Message
 
@@ -14,10 +13,13 @@ from features.decoding import Decoder, Rejected
 from scoring.scorer import Scored, Scorer
 from scoring.step import Events, Outcome, Step
 from stream import metrics
+from stream.clients.kafka import Partition
 from stream.drift import DriftWatch
 from stream.health import REJECT_RUN, Health
 from stream.inbox import Batch
 from stream.outbox import Outbox
+from stream.settings import INPUTS
+from stream.stages import stage
 from stream.store import Store
 
 log = logging.getLogger(__name__)
@@ -25,14 +27,29 @@ log = logging.getLogger(__name__)
 Rejects = list[tuple[Message, Rejected]]
 _SILENCE = 7 * DAY
 """A feed is silent when its newest fraud is this much older than the delay that the model was trained for."""
+_PART = 2000
+"""A larger batch is stored in parts of so many messages, each while the next is being decoded."""
 
 
-@contextmanager
-def stage(name: str) -> Iterator[None]:
-    began, cpu = time.perf_counter(), time.thread_time()
-    yield
-    metrics.STAGE_SECONDS.labels(name).inc(time.perf_counter() - began)
-    metrics.STAGE_CPU_SECONDS.labels(name).inc(time.thread_time() - cpu)
+def _parts(batch: Batch) -> list[Batch]:
+    """Identities and labels come first. Each part's spans cover just its messages, and the last the rest."""
+    if sum(map(len, batch.messages.values())) <= _PART:
+        return [batch]
+    parts, reached = [], {partition: start for partition, (start, _) in batch.spans.items()}
+    for topic in reversed(INPUTS):
+        for first in range(0, len(batch.messages[topic]), _PART):
+            part = Batch()
+            messages = part.messages[topic] = batch.messages[topic][first : first + _PART]
+            for partition, end in dict(map(_place, messages)).items():
+                part.spans[partition], reached[partition] = (reached[partition], end + 1), end + 1
+            parts.append(part)
+    for partition, (start, end) in batch.spans.items():
+        parts[-1].spans[partition] = start, end
+    return parts
+
+
+def _place(message: Message) -> tuple[Partition, int]:
+    return (message.topic(), message.partition()), message.offset()  # type: ignore[return-value]
 
 
 class Pipeline:
@@ -47,15 +64,28 @@ class Pipeline:
 
     def process(self, batch: Batch) -> None:
         """Returns only once every output of the batch is on the broker."""
-        with stage("decode"):
-            events, origins, rejects = self._decode(batch)
-        with stage("decide"):
-            labels_at = [((m.topic() or "", m.partition() or 0), m.offset() or 0) for m in origins["labels"]]
-            outcome = self._store.apply_once(Step(self.scorer, events), batch.spans, labels_at)
-            rejects += [(origins[topic][row], reject) for topic, row, reject in outcome.rejects]
+        parts, done = _parts(batch), []
+        ready: dict[int, tuple[Events, dict[str, list[Message]], Rejects]] = {}
+
+        def decode(at: int) -> None:
+            if at < len(parts) and at not in ready:
+                with stage("decode"):
+                    ready[at] = self._decode(parts[at])
+
+        decode(0)
+        for at, part in enumerate(parts):
+            events, origins, rejects = ready.pop(at)
+            with stage("decide"):
+                step, labels_at = Step(self.scorer, events), list(map(_place, origins["labels"]))
+                outcome = self._store.apply_once(step, part.spans, labels_at, partial(decode, at + 1))
+                rejects += [(origins[topic][row], reject) for topic, row, reject in outcome.rejects]
+            with stage("publish"):
+                self._outbox.send(outcome.decided)
+            done.append((part, outcome, rejects))
         with stage("publish"):
-            self._outbox.publish(outcome.decided, rejects)
-        self._count(batch, outcome, rejects)
+            self._outbox.confirm([reject for _, _, rejects in done for reject in rejects])
+        for counted in done:
+            self._count(*counted)
 
     def _decode(self, batch: Batch) -> tuple[Events, dict[str, list[Message]], Rejects]:
         """The events, the message behind each, and the messages that cannot be read."""
@@ -112,9 +142,8 @@ class Pipeline:
             if silent:
                 self._warn(
                     "labels",
-                    "This model uses confirmed fraud, but has been getting no labels. It stays sound "
-                    "without them, "
-                    "and catches more with them: send chargebacks to "
+                    "This model uses confirmed fraud, but has been getting no labels. It stays sound without "
+                    "them, and catches more with them: send chargebacks to "
                     f"{self._store.namespace.settings.topic('labels')}.",
                     every=3600,
                 )

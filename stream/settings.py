@@ -32,7 +32,7 @@ class Settings(BaseSettings):
     alerts_topic: str | None = None
     dead_letters_topic: str | None = None
 
-    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 2000
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = MAX_BATCH
     late_window: str = "10m"
     late_count: Annotated[int, Field(ge=0)] = 200_000
     http_host: str = "127.0.0.1"

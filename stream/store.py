@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -27,6 +27,8 @@ from stream.models import Models
 Spans = Mapping[Partition, tuple[int, int]]
 """For each partition, the first offset of a batch and the first after it."""
 
+_COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
+
 
 class Rewound(Exception):
     """Redis has lost writes that this process had made or relied on."""
@@ -40,54 +42,73 @@ class Store:
         """As of the latest read."""
         self._redis, self._lists = namespace.redis, Lists(namespace)
         self._writer = secrets.token_hex(8)
-        self._commit = self._redis.register_script(Path(__file__).with_name("commit.lua").read_text())
 
     def apply_once(
-        self, step: Step, spans: Spans | None, labels_at: Sequence[tuple[Partition, int]] = ()
+        self,
+        step: Step,
+        spans: Spans | None,
+        labels_at: Sequence[tuple[Partition, int]] = (),
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> Outcome:
         """Returns once the outcome is stored. After Rewound or a Redis error, it may or may not be.
 
         A backfill has no `spans`, and keeps nothing for late identities. `labels_at` places each label.
+        `meanwhile` is called while Redis writes, and again at each retry.
         """
         history, key = step.scorer.sources.history, self.namespace.key
         record_prefix, hexes = key("t:"), step.history_keys.tobytes().hex().encode()
         keys = [f"{record_prefix}{id_}".encode() for id_ in step.ids]
         keys += np.strings.add(key("h:").encode(), np.frombuffer(hexes, "S16")).tolist()
         while True:
-            with self._redis.pipeline() as pipe:
-                fields, *found = (
-                    pipe.hgetall(key("state")).mget(keys) if keys else pipe.hgetall(key("state"))
-                ).execute()
-            summary = self.summary = self.namespace.checked(fields)
-            values, count = [value or b"" for part in found for value in part], len(step.ids)
-            records = {
-                id_: decode_record(value) for id_, value in zip(step.ids, values, strict=False) if value
-            }
-            known, lists = (
-                self.frauds.up_to(summary.text("frauds")),
-                self._lists.in_force(summary.text("lists")),
+            read = self._read(keys)
+            stored, offset = zip(step.ids, read, strict=False), self.summary.offset
+            state = State(
+                {id_: decode_record(record) for id_, record in stored if record},
+                history.unpack(read[len(step.ids) :]),
+                self.frauds.up_to(self.summary.text("frauds")),
+                self._lists.in_force(self.summary.text("lists")),
+                self.recall,
             )
-            state = State(records, history.unpack(values[count:]), known, lists, self.recall)
-            settled = (row for row, (where, at) in enumerate(labels_at) if at < (summary.offset(where) or 0))
+            settled = (row for row, (where, at) in enumerate(labels_at) if at < (offset(where) or 0))
             outcome = step.run(state, frozenset(settled))
             changed = outcome.changed.get
             written = [encode_record(record) if (record := changed(id_)) else b"" for id_ in step.ids]
-            answer = self._write(outcome, spans, keys, values, written + history.pack(state.histories))
+            command = self._write(outcome, spans, keys, read, written + history.pack(state.histories))
+            while (answer := self._send(command, meanwhile)) == b"wait":
+                time.sleep(0.005)
             if answer == b"done":
                 return outcome
             if answer == b"rewound":
                 raise Rewound
             metrics.CONFLICTS.inc()
 
+    def _read(self, keys: list[bytes]) -> list[bytes]:
+        """The keys' values, empty where there is none, and the summary as of the same instant."""
+        with self._redis.pipeline() as pipe:
+            pipe.hgetall(self.namespace.key("state"))
+            fields, *found = (pipe.mget(keys) if keys else pipe).execute()
+        self.summary = self.namespace.checked(fields)
+        return [value or b"" for values in found for value in values]
+
+    def _send(self, command: list[object], meanwhile: Callable[[], object]) -> object:
+        connection = self._redis.connection_pool.get_connection()
+        try:
+            connection.send_command(*command)
+            meanwhile()
+            return connection.read_response()
+        except BaseException:
+            connection.disconnect()  # Its answer may still come.
+            raise
+        finally:
+            self._redis.connection_pool.release(connection)
+
     def _write(
         self, outcome: Outcome, spans: Spans | None, keys: list[bytes], read: list[bytes], values: list[bytes]
-    ) -> bytes:
+    ) -> list[object]:
+        """The command that commit.lua describes."""
         key, scored = self.namespace.key, len(outcome.scored.scores) if outcome.scored else 0
-        kept = (
-            {}
-            if spans is None
-            else {key(f"r:{batch:x}"): recent.pack(rows) for batch, rows in outcome.recent.items()}
-        )
+        batches = {} if spans is None else outcome.recent
+        kept = {key(f"r:{batch:x}"): recent.pack(rows) for batch, rows in batches.items()}
         plan = {
             "fingerprint": self.profile.fingerprint,
             # Offsets go as text, since Lua would write a large number back in exponent form.
@@ -107,14 +128,19 @@ class Store:
         frauds = msgspec.msgpack.encode(outcome.frauds) if outcome.frauds else b""
         pages = [part for batch in kept.values() for page in batch.items() for part in page]
         names = [key("state"), key("turn"), key("frauds"), key("recent"), *keys]
-        arguments = [msgspec.json.encode(plan), frauds, b"".join(values), *pages]
-        while (answer := self._commit(names, arguments)) == b"wait":
-            time.sleep(0.005)
-        return bytes(answer)
+        return [
+            "EVAL",
+            _COMMIT,
+            len(names),
+            *names,
+            msgspec.json.encode(plan),
+            frauds,
+            b"".join(values),
+            *pages,
+        ]
 
     def recall(self, ids: list[str], records: list[Record]) -> list[tuple[Scorer, Observed]]:
-        """The served inputs of those transactions that are still kept, grouped by the model that scored
-        them."""
+        """The served inputs of those transactions that are still kept, grouped by their model."""
         places = [recent.locate(record.place) for record in records]
         wanted = list({*places, *((batch, recent.WORDS) for batch, _ in places)})
         with self._redis.pipeline() as pipe:

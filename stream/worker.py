@@ -18,9 +18,10 @@ from stream.inbox import Batch, Inbox
 from stream.models import Models
 from stream.outages import OUTAGES, outage_words
 from stream.outbox import Outbox
-from stream.pipeline import Pipeline, stage
+from stream.pipeline import Pipeline
 from stream.positions import Start
 from stream.settings import Settings
+from stream.stages import stage
 from stream.store import Rewound, Store
 
 log = logging.getLogger(__name__)
