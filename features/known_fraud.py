@@ -59,9 +59,9 @@ def feature_names(profile: Profile) -> tuple[str, ...]:
 
 
 def pack_links(keys: Integers) -> list[bytes]:
-    """Each row's keys, cut to LINK_BYTES."""
+    """Each row's keys, cut to LINK_BYTES, without the zeros of those that are absent at the end."""
     cut = np.ascontiguousarray(keys.view(np.uint8).reshape(*keys.shape, 8)[:, :, :LINK_BYTES])
-    packed: list[bytes] = cut.reshape(-1).view(f"V{keys.shape[1] * LINK_BYTES}").tolist()
+    packed: list[bytes] = cut.reshape(-1).view(f"S{keys.shape[1] * LINK_BYTES}").tolist()
     return packed
 
 
@@ -98,10 +98,10 @@ class KnownFrauds:
                 (token_of(fraud.id), fraud.time, fraud.amount, spell.start, spell.end) for fraud, spell in new
             ]
             links = np.zeros((len(new), len(self.profile.keys) + 1), np.int64)
-            packed = np.frombuffer(b"".join(fraud.links for fraud, _ in new), np.uint8)
-            links.view(np.uint8).reshape(*links.shape, 8)[:, :-1, :LINK_BYTES] = packed.reshape(
-                len(new), -1, LINK_BYTES
-            )
+            packed = np.array([fraud.links for fraud, _ in new], f"S{len(self.profile.keys) * LINK_BYTES}")
+            links.view(np.uint8).reshape(*links.shape, 8)[:, :-1, :LINK_BYTES] = packed.view(
+                np.uint8
+            ).reshape(len(new), -1, LINK_BYTES)
             links[:, -1] = _EVERY_FRAUD
             self._pool = _shelve(self._shelves, self._pool, self._spells, begin, links)
         self._spells["end"][ended] = -np.inf

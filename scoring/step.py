@@ -146,7 +146,9 @@ class Step:
             for record, time, amount, own in zip(
                 records, rows.time.tolist(), rows.amount.tolist(), hashes, strict=True
             ):
-                record.time, record.amount, record.identity = time, amount, record.identity or own
+                # A whole number packs smaller, which keeps the usual record within 128 bytes.
+                record.time = int(time) if time.is_integer() else time
+                record.amount, record.identity = amount, record.identity or own
             if waiting := {row: record.waiting for row, record in enumerate(records) if record.waiting}:
                 rows.join(list(waiting), from_waiting(list(waiting.values()), identity))
                 keys = sources.keys.of(rows)
