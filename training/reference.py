@@ -119,7 +119,8 @@ def _score_spread(prepared: Prepared, score: Callable[[Floats], Doubles]) -> Spr
         for rows in (_thinned(split.validation, 5000), _thinned(split.fit, 5000), split.fit[: drift.WINDOW])
         for known in (None, data.known([], rows))
     ]
-    edges = _edges(*samples[0])
+    # Few trees give many rows one score, and serving may round it to either side of an edge that lay on it.
+    edges = tuple(edge * 1.0001 + 1e-9 for edge in _edges(*samples[0]))
     counts = (
         np.bincount(np.searchsorted(edges, scores), weights, len(edges) + 1) for scores, weights in samples
     )

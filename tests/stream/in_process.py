@@ -1,0 +1,25 @@
+"""Commands and workers' steps without a new process, which would spend seconds on imports."""
+
+import json
+
+from typer.testing import CliRunner
+
+from fraudline.cli import app
+from stream.clients import kafka
+
+
+def run(env, *arguments):
+    """The command's standard output. Its BadInput or Failure is raised."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), env=env, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def send(settings, topic, events, **options):
+    """Each event is bytes, or is written as JSON."""
+    kafka.ensure_topics(settings)
+    producer = kafka.producer(settings)
+    for event in events:
+        value = event if isinstance(event, bytes) else json.dumps(event)
+        producer.produce(settings.topic(topic), value, **options)
+    assert producer.flush(30) == 0
