@@ -15,11 +15,11 @@ def run(env, *arguments):
     return result.stdout
 
 
-def send(settings, topic, events, **options):
-    """Each event is bytes, or is written as JSON."""
+def send(settings, topic, events, stamps=None, **options):
+    """Each event is bytes, or is written as JSON. `stamps` holds their epoch milliseconds."""
     kafka.ensure_topics(settings)
     producer = kafka.producer(settings)
-    for event in events:
+    for at, event in enumerate(events):
         value = event if isinstance(event, bytes) else json.dumps(event)
-        producer.produce(settings.topic(topic), value, **options)
+        producer.produce(settings.topic(topic), value, timestamp=stamps[at] if stamps else 0, **options)
     assert producer.flush(30) == 0

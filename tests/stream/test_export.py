@@ -74,9 +74,9 @@ def test_untidy_topics_give_one_readable_row_for_each_transaction(settings, name
 
 def test_an_untimed_label_is_reported_when_it_came(settings, namespace_env, tmp_path):
     now = Namespace(settings).now() * 1000
-    for day in range(1, 21):
-        send(settings, "transactions", [payment(day, day)], timestamp=now + day * 10)
-    for day, message in [
+    days = range(1, 21)
+    send(settings, "transactions", [payment(day, day) for day in days], [now + day * 10 for day in days])
+    sent = [
         (5, label(2, 1)),
         (5, label(9, 1)),  # Before its own transaction.
         (6, label(3, 1, reported_at=19 * DAY)),
@@ -84,8 +84,8 @@ def test_an_untimed_label_is_reported_when_it_came(settings, namespace_env, tmp_
         (9, label(2, 1)),
         (12, label(4, 1, source="verdict")),
         (13, label(4, 0, source="verdict", reported_at=10 * DAY)),
-    ]:
-        send(settings, "labels", [message], timestamp=now + day * 10 + 1)
+    ]
+    send(settings, "labels", [message for _, message in sent], [now + day * 10 + 1 for day, _ in sent])
     run(namespace_env, "export", "--out", tmp_path)
     assert read_labels(tmp_path / "labels.jsonl", load_profile()) == {
         "2": [Report(True, 5 * DAY)],
