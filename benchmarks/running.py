@@ -34,7 +34,9 @@ def namespace(inputs: Settings | None = None):
     try:
         yield settings
     finally:
-        # A contender that was killed would stay in its group for a while, so the group is left behind.
+        # A peer may stay in its group for a while after its end, and then the group is left behind.
+        admin = kafka.admin(settings)
+        admin.delete_consumer_groups([settings.group_id])[settings.group_id].exception()
         space = Namespace(settings.model_copy(update={"group": "nobody"}))
         space.redis.delete(settings.key("workers"))
         reset(space)
@@ -62,8 +64,9 @@ class Contender:
         return self
 
     def __exit__(self, *_):
-        self.process.kill()
-        self.process.wait()
+        self.process.terminate()
+        if psutil.wait_procs([self.process], 10)[1]:
+            self.process.kill()
         self._reader.close()
         self._folder.cleanup()
 

@@ -2,15 +2,22 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+if TYPE_CHECKING:
+    from rich.console import Console
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+@cache
+def _console() -> "Console":
+    from rich.console import Console  # Here, since `--help` would take twice as long with it.
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(text: str) -> None:
-    console.print(text)
+    _console().print(text)
 
 
 def plain(text: str) -> str:
@@ -23,6 +30,9 @@ def plain(text: str) -> str:
 @contextmanager
 def progress() -> Iterator[Callable[[str, float], None]]:
     """Yields `report(stage, share done)`. Shows a bar on a terminal, and elsewhere a line for each stage."""
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    console = _console()
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
     live = console.is_terminal
     with Progress(*columns, TimeElapsedColumn(), console=console, transient=True, disable=not live) as bar:

@@ -26,6 +26,8 @@ from stream.settings import INPUTS, MAX_BATCH, Settings
 
 log = logging.getLogger(__name__)
 
+WITNESS = re.compile(r"origin=(\d+) backfilled=(\d+)")
+
 _GAP_CURE = (
     "Load the missing transactions from your files with `fraudline backfill`, if you have them. "
     "Then start one worker with `fraudline serve --accept-loss`."
@@ -145,7 +147,7 @@ def _commits(consumer: Consumer, which: list[Partition]) -> dict[Partition, tupl
         if commit.error:
             raise KafkaException(commit.error)
         if commit.offset >= 0:
-            noted = re.fullmatch(r"origin=(\d+) backfilled=(\d+)", commit.metadata or "")
+            noted = WITNESS.fullmatch(commit.metadata or "")
             origin, backfilled = map(int, noted.groups()) if noted else (commit.offset, 0)
             found[commit.topic, commit.partition] = Position(commit.offset, origin), backfilled
     return found

@@ -23,10 +23,11 @@ def reset(
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
     if not yes:
         question = (
-            f"This deletes every Redis key {settings.key('*')} (history, labels, lists and models), "
-            "the group "
-            f"{settings.group_id}, and the topics {', '.join(clearing.own_topics(settings))}. Go on?"
+            f"This deletes every Redis key {settings.key('*')} (history, labels, lists and models), the "
+            f"group {settings.group_id}, and the topics {', '.join(clearing.own_topics(settings))}. Go on?"
         )
         typer.confirm(question, abort=True, err=True)
-    keys = clearing.reset(spaces.Namespace(settings))
+    keys, kept = clearing.reset(spaces.Namespace(settings))
     print(f"Cleared namespace {settings.namespace}: {keys:,} Redis keys, its topics and its group.")
+    if kept:
+        print(f"Kept {', '.join(kept)}, since another namespace reads them.")

@@ -8,7 +8,8 @@ import shutil
 import time
 from pathlib import Path
 
-import numpy as np
+import numpy as npfrom contextlib import closing
+
 import pytest
 from confluent_kafka import TopicPartition
 
@@ -17,7 +18,8 @@ from stream.clients import kafka
 from stream.clients.namespace import Namespace, offset_field
 from stream.doctor import Doctor
 from stream.embedded import RedisServer
-from stream.reset import own_topics
+from stream.positions import Position
+from stream.reset import own_topics, reset
 from stream.server_process import free_ports
 from stream.settings import Settings
 from tests.stream.messy import AMOUNT, ID, TIME, dumps
@@ -195,3 +197,13 @@ def test_the_manual_names_every_setting_and_metric():
     names = [f"FRAUDLINE_{name.upper()}" for name in Settings.model_fields]
     names += re.findall(r'"(fraudline_\w+)"', Path(metrics.__file__).read_text(encoding="utf-8"))
     assert [name for name in names if not re.search(f"`{name}(_total)?`", manual)] == []
+
+
+@pytest.mark.real_kafka
+def test_reset_keeps_the_topics_that_another_namespace_reads(settings):
+    kafka.ensure_topics(settings)
+    transactions = settings.topic("transactions")
+    with closing(kafka.consumer(settings, **{"group.id": f"{settings.namespace}-challenger"})) as other:
+        other.commit(offsets=[Position(0, 0).commit((transactions, 0), 0)], asynchronous=False)
+    assert reset(Namespace(settings))[1] == [transactions]
+    assert {*own_topics(settings)} & {*kafka.reach(settings)[1].topics} == {transactions}
