@@ -1,6 +1,6 @@
 """Cells into rows, and a file's batches into time order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Protocol, Self, TypeVar
@@ -8,6 +8,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from features.cells import Cells
+from features.errors import BadInput
 from features.profile import Profile, Schema
 from features.rows import Doubles, Floats, Integers, Rows, Tokens, concatenate
 
@@ -89,6 +90,17 @@ def in_order(parts: Iterator[B], ordered: bool, size: int) -> Iterator[B]:
         order = np.argsort(whole.time, kind="stable")
         for start in range(0, len(whole), size):
             yield whole.take(order[start : start + size])
+
+
+def resumable(batches: Iterator[B], taken: Callable[[], int]) -> Iterator[B]:
+    """For work that cannot be undone: a fault late in the file also says how far the work had come."""
+    try:
+        yield from batches
+    except BadInput as error:
+        if not taken():
+            raise
+        advice = "Mend the file and run the same command again: none of them is counted twice."
+        raise BadInput(f"{error} {taken():,} earlier transactions had already gone in. {advice}") from None
 
 
 def ahead(batches: Iterator[B]) -> Iterator[B]:

@@ -105,9 +105,8 @@ class Decoder:
         self._paths = {name: name.split(".") for name in columns if "." in name}
         # Kaggle's test file spells id_01 as id-01.
         self._aliases = {name.replace("_", "-"): name for name in profile.identity if "_" in name}
-        self._absent = dict.fromkeys(schema.numbers, math.nan) | dict.fromkeys(
-            (*schema.texts, profile.time, profile.id)
-        )
+        texts = dict.fromkeys((*schema.texts, profile.time, profile.id))
+        self._absent = dict.fromkeys(schema.numbers, math.nan) | texts
         self._order, self._unsampled = KeyOrder(self._absent, self._aliases), _SAMPLE_EVERY
 
     def transactions(self, messages: Sequence[bytes | None]) -> Decoded:
@@ -131,11 +130,8 @@ class Decoder:
         words: dict[int, str] = {}
         plain, secret = Tokens(words), Tokens(words, secret=True)
         tables = [secret if hidden else plain for hidden in self._secret]
-        width, read_time, (earliest, latest) = (
-            len(self.schema.numbers),
-            self.profile.clock.read,
-            self.profile.times,
-        )
+        width, read_time = len(self.schema.numbers), self.profile.clock.read
+        earliest, latest = self.profile.times
         pack_numbers, pack_tokens, paid = self._pack_numbers, self._pack_tokens, (math.nan, math.nan)
         kept, ids, payments, numbers, tokens = [], [], [], [], []
         rejects: dict[int, Rejected] = {}

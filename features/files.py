@@ -3,16 +3,17 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
 
 from features.chunks import Chunk, ahead, in_order, rows_of, take_rows
 from features.errors import BadInput
-from features.labels import Report, add_report
+from features.labels import LabelFeed, Report, add_report
 from features.outgoing import Outgoing, json_objects, partition_keys
 from features.profile import Profile, Schema
-from features.rows import Doubles, Integers, Rows, concatenate
+from features.rows import Doubles, Integers, Mask, Rows, concatenate
 from features.sources import Source, find
 from features.tables import Table, hashed, listed, natural
 
@@ -37,10 +38,10 @@ class TransactionFile:
         if self._wordy:
             advice = "List each under categorical or ignored in the profile."
             self.notices.append(f"Left out of {self.name}, as text: {listed(self._wordy)}. {advice}")
-        self.times, self._ordered, hashes = self._survey()
+        self.times, self._ordered, self._hashes = self._survey()
         self.count = len(self.times)
         if self._identities:
-            self._survey_identities(self._identities, hashes)
+            self._survey_identities(self._identities)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -62,6 +63,16 @@ class TransactionFile:
             notice = f"No identities were given (--identity), so these count as missing: {listed(late)}."
             self.notices += [] if notice in self.notices else [notice]
 
+    def lacking(self, ids: list[str]) -> list[str]:
+        """Those of these ids that are not in the file."""
+        return list(compress(ids, self._lacks(hashed(ids)).tolist()))
+
+    def labels_beyond(self, feed: LabelFeed) -> list[tuple[str, Report]]:
+        """The feed's dated reports on other transactions, which a namespace may hold from last month."""
+        reports = feed.reports or {}
+        dated = [id_ for id_, own in reports.items() if all(r.reported_at is not None for r in own)]
+        return [(id_, report) for id_ in self.lacking(dated) for report in reports[id_]]
+
     def chunks(self, schema: Schema, size: int = 8192) -> Iterator[Chunk]:
         """The rows in time order, ties in file order, with their identities joined."""
         return ahead(in_order(self._chunks(schema), self._ordered, size))
@@ -69,6 +80,10 @@ class TransactionFile:
     def messages(self, since: float = -math.inf, size: int = 1000) -> Iterator[Outgoing]:
         """The rows from second `since` on, in the order of `chunks`, as a producer would send them."""
         return in_order(self._messages(since), self._ordered, size)
+
+    def _lacks(self, hashes: Integers) -> Mask:
+        lacks: Mask = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") != hashes
+        return lacks
 
     def _open(self, source: Source) -> Table:
         table = Table(source, _named(self._profile), self._profile.secret)
@@ -116,19 +131,17 @@ class TransactionFile:
         self._table.refuse_repeats(profile.id, hashes)
         return times, ordered, hashes
 
-    def _survey_identities(self, table: Table, transactions: Integers) -> None:
+    def _survey_identities(self, table: Table) -> None:
         profile = self._profile
         parts = [hashed(cells.ids(profile.id)) for cells in table.read([profile.id])]
         hashes = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
         table.refuse_repeats(profile.id, hashes)
-        nearest = transactions[np.searchsorted(transactions, hashes).clip(max=len(transactions) - 1)]
-        if strays := int((nearest != hashes).sum()):
+        if strays := int(self._lacks(hashes).sum()):
             self.notices.append(
                 f"{strays:,} of {len(hashes):,} identities in {table.name} match no transaction."
             )
-        if others := [
-            name for name in table.places if name not in (profile.id, *profile.identity, *profile.ignored)
-        ]:
+        expected = {profile.id, *profile.identity, *profile.ignored}
+        if others := [name for name in table.places if name not in expected]:
             advice = "List each under identity or ignored in the profile."
             self.notices.append(f"Left out of {table.name}: {listed(others)}. {advice}")
 
@@ -178,12 +191,7 @@ def _roles(profile: Profile) -> list[str]:
 def _named(profile: Profile) -> list[str]:
     """Every column that the profile names."""
     lists = profile.identity, profile.categorical, profile.coded, profile.numeric, profile.ignored
-    return [
-        *_roles(profile),
-        *profile.schema().position,
-        *profile.secret,
-        *(n for x in lists for n in x),
-    ]
+    return list(chain(_roles(profile), profile.schema().position, profile.secret, *lists))
 
 
 def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:

@@ -64,8 +64,6 @@ class KeyOrder:
         except (CycleError, ValueError):  # The orders conflict, or a key holds a character that msgspec bars.
             return
         self._rank, self._hopeless = {key: at for at, key in enumerate(order)}, False
-        decode, pick = (
-            msgspec.json.Decoder(kind).decode,
-            attrgetter(*(f"f{self._rank[key]}" for key in self._wanted)),
-        )
+        decode = msgspec.json.Decoder(kind).decode
+        pick = attrgetter(*(f"f{self._rank[key]}" for key in self._wanted))
         self.reader = lambda message: pick(decode(message))

@@ -29,8 +29,7 @@ def number_text(number: float) -> str:
 
 @compiled
 def mix(codes: Integers, member: Mask, needed: Mask, seeds: Integers) -> Integers:
-    """For each row and key, a hash of the key's member codes, or ABSENT if it has needed ones and lacks
-    all."""
+    """For each row and key, a hash of its member codes, or ABSENT if all its needed ones are missing."""
     keys = np.empty((len(codes), len(seeds)), np.int64)
     for key in range(len(seeds)):
         parts, optional = np.flatnonzero(member[key]), not needed[key].any()

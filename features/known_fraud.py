@@ -65,6 +65,11 @@ def pack_links(keys: Integers) -> list[bytes]:
     return packed
 
 
+def client_link(links: bytes) -> bytes:
+    """The client's part of packed links. If no link follows it, packing has cut its own last zeros too."""
+    return links[:LINK_BYTES].ljust(LINK_BYTES, b"\0")
+
+
 class KnownFrauds:
     def __init__(self, profile: Profile, frauds: Iterable[KnownFraud] = ()) -> None:
         self.profile = profile

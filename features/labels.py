@@ -65,14 +65,24 @@ class LabelFeed:
     """Where a file's labels come from: real reports by id, else its label column after a delay."""
 
     delay: float | None
-    """Seconds, or None for no feed at all."""
+    """Seconds, or None to leave the label column out. It also dates the reports that have no time."""
     reports: dict[str, list[Report]] | None = None
 
     def of(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> dict[int, list[Report]]:
         """The reports on these transactions, by row."""
         if self.reports is not None:
-            return {row: self.reports[id_] for row, id_ in enumerate(ids) if id_ in self.reports}
+            found = ((row, self.reports[id_]) for row, id_ in enumerate(ids) if id_ in self.reports)
+            return {row: _dated(reports, float(time[row]) + (self.delay or 0)) for row, reports in found}
         if self.delay is None:
             return {}
         frauds = np.flatnonzero(is_fraud == 1).tolist()
         return {row: [Report(True, float(time[row]) + self.delay, CHARGEBACK)] for row in frauds}
+
+
+def _dated(reports: list[Report], due: float) -> list[Report]:
+    """In a file, "at once" would mean at the transaction's own time, when nobody could have known.
+
+    A report with no time stays ahead of those that have one, so that they can still overrule it.
+    """
+    due = min([due, *(report.reported_at for report in reports if report.reported_at is not None)])
+    return [Report(r.fraud, due, r.source) if r.reported_at is None else r for r in reports]

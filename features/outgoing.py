@@ -19,6 +19,8 @@ Texts = tuple[Integers, Sequence[object]]
 """Each row's place in a list of values. None stands for a missing one."""
 
 _COMMA, _POINT, _ZERO, _MINUS, _OPEN, _CLOSE = b",.0-{}"
+_NO_KEY = b"NA"
+"""Rows that lack the partition key share a history, so they too must stay in order on one partition."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Outgoing:
     ids: list[str]
     time: Doubles
     is_fraud: Floats
-    keys: list[bytes | None]
+    keys: list[bytes]
     """The partition key's text, concealed if it is secret."""
     transactions: list[bytes]
     identities: list[bytes | None]
@@ -57,14 +59,14 @@ class Outgoing:
         )
 
 
-def partition_keys(cells: Cells, profile: Profile) -> list[bytes | None]:
+def partition_keys(cells: Cells, profile: Profile) -> list[bytes]:
     name = profile.partition_key
     if name not in cells.columns:
-        return [None] * cells.count
+        return [_NO_KEY] * cells.count
 
-    def key(value: object) -> bytes | None:
+    def key(value: object) -> bytes:
         if (text := cells.text(value) if profile.is_text(name) else text_of(cells.number(value))) is None:
-            return None
+            return _NO_KEY
         return (conceal(text) if name in profile.secret else text).encode()
 
     codes, keys = cells.distinct(name, key)

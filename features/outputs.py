@@ -18,14 +18,15 @@ def staged(target: Path) -> Iterator[Path]:
     """
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=".fraudline-", dir=target.resolve().parent))
+        device = target.is_char_device() or target.is_fifo()
+        stage = Path(tempfile.mkdtemp(prefix=".fraudline-", dir=None if device else target.resolve().parent))
     except OSError as error:
         raise BadInput(f"Cannot write {target}: {error.strerror} ({target.parent}).") from None
     new, old, place = stage / "new" / target.resolve().name, stage / "old", target.resolve()
     try:
         new.parent.mkdir()
         yield new
-        if target.is_char_device() or target.is_fifo():
+        if device:
             with new.open("rb") as source, target.open("wb") as sink:
                 shutil.copyfileobj(source, sink)
             return

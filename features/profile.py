@@ -151,9 +151,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     def schema(self, inputs: Iterable[str] = ()) -> Schema:
         """The inputs among these columns, and those that keys, history, identities and alerts need."""
-        identity = [name for name in self.identity if self.is_input(name) or self.is_text(name)]
-        needed = [*identity, self.amount, *self.key_columns, *self.tracked, *self.show]
-        return self._schema([*needed, *filter(self.is_input, inputs)])
+        needed = [self.amount, *self.key_columns, *self.tracked, *self.show]
+        identity = [n for n in self.identity if self.is_input(n) or self.is_text(n) or n in needed]
+        return self._schema([*identity, *needed, *filter(self.is_input, inputs)])
 
     @cached_property
     def identity_schema(self) -> Schema:
@@ -172,9 +172,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         secret = (sorted(self.secret), conceal("")) if self.secret else None
         meaning = (self.id, self.time, self.time_format, self.amount, self.horizon_seconds, self.tracked)
         identity = (self.identity_schema.numbers, self.identity_schema.texts)
-        return hashlib.sha256(msgspec.json.encode([meaning, self.keys, parts, identity, secret])).hexdigest()[
-            :16
-        ]
+        whole = msgspec.json.encode([meaning, self.keys, parts, identity, secret])
+        return hashlib.sha256(whole).hexdigest()[:16]
 
 
 def column_of(part: str) -> str:

@@ -20,6 +20,7 @@ class AlertTable:
             print(_ROW.format("id", "score", "amount", "client, and why"))
             self._headed = True
         width = max(shutil.get_terminal_size((160, 0)).columns, _INDENT + 30)
+        wrap = textwrap.TextWrapper(width, " " * _INDENT, " " * (_INDENT + 2)).fill
         for alert in alerts:
             notes = ["partial"] * alert.client.partial + [f"revision {alert.revision}"] * bool(alert.revision)
             notes += [] if alert.flagged else ["no longer flagged"]
@@ -29,12 +30,5 @@ class AlertTable:
             why.append("; ".join(f"{reason.text} ({reason.weight:+.1f})" for reason in alert.reasons[:3]))
             print(plain(_ROW.format(alert.id, f"{alert.score:.3f}", f"{alert.amount:,.2f}", client)))
             for line in why:
-                print(
-                    textwrap.fill(
-                        plain(line),
-                        width,
-                        initial_indent=" " * _INDENT,
-                        subsequent_indent=" " * (_INDENT + 2),
-                    )
-                )
+                print(wrap(plain(line)))
         print(end="", flush=True)

@@ -35,5 +35,9 @@ def main() -> None:
 
 
 def _fail(message: str, code: int) -> None:
-    print(f"Error: {message}", file=sys.stderr)
+    from fraudline.terminal import plain
+
+    # A message may quote a file's header.
+    lines = map(plain, f"Error: {message}".expandtabs().split("\n"))
+    print(*lines, sep="\n", file=sys.stderr)
     sys.exit(code)

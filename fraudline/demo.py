@@ -7,11 +7,10 @@ import tempfile
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
-from confluent_kafka import OFFSET_END
 
 from features.errors import Failure
 from features.files import TransactionFile
@@ -26,7 +25,7 @@ from stream.backfill import backfill
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
 from stream.embedded import embedded_servers
-from stream.replay import Pace, Replay
+from stream.replay import Pace, Replay, Replayed
 from stream.server_process import ServerProcess, free_ports
 from stream.settings import load_settings
 from training.recipe import Recipe
@@ -66,9 +65,7 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
                 _check(worker)
                 time.sleep(0.1)
         count = file.count - past.new
-        say(
-            f"Trained on the earlier days and backfilled {past.new:,} transactions. Replaying the last {count:,}."
-        )
+        say(f"Trained, and backfilled the first {past.new:,} transactions. Replaying the last {count:,}.")
         invitation = _invitation(desk) if desk else ""
         print(invitation, end="", flush=True)
         # The embedded broker keeps little, so the replay must stay close to the worker.
@@ -103,26 +100,26 @@ def _watch(
     namespace: Namespace, replay: Replay, file: TransactionFile, since: float, worker: ServerProcess
 ) -> set[str]:
     """Shows the alerts as they come, until the replay is over. Returns the flagged ids."""
-    replayed: Future[int] = Future()
+    replayed: Future[Replayed] = Future()
 
     def send() -> None:
         try:
-            replay.run(file, since, lambda *_: None)
-            with closing(kafka.consumer(namespace.settings)) as reader:
-                partitions = kafka.partitions(reader, [namespace.settings.topic("alerts")])
-                replayed.set_result(sum(kafka.offsets_at(reader, partitions, OFFSET_END).values()))
+            replayed.set_result(replay.run(file, since, lambda *_: None))
         except Exception as error:
             replayed.set_exception(error)
 
     threading.Thread(target=send, daemon=True).start()
-    table, flagged, shown = AlertTable(), set(), 0
-    for batch in read_alerts(namespace.settings, from_beginning=True, follow=True, say=say):
-        table.show([alert for alert, _ in batch])
-        flagged |= {str(alert.id) for alert, _ in batch if alert.flagged}
-        shown += len(batch)
-        _check(worker)
-        if replayed.done() and shown >= replayed.result():
-            break
+    table, flagged = AlertTable(), set[str]()
+    # Once the replay is over every alert is on the topic, and one reading to its end finds the rest.
+    for follow in (True, False):
+        for batch in read_alerts(namespace.settings, from_beginning=True, follow=follow, say=say):
+            new = [alert for alert, _ in batch if str(alert.id) not in flagged]
+            table.show(new)
+            flagged |= {str(alert.id) for alert in new if alert.flagged}
+            _check(worker)
+            if follow and replayed.done():
+                break
+        replayed.result()
     return flagged
 
 

@@ -47,10 +47,8 @@ class Forest:
         nodes = np.zeros(len(tree["left_children"]), _NODE)
         column = np.array(tree["split_indices"]) + self.width * (np.array(tree["default_left"]) == 0)
         children = np.array([tree["left_children"], tree["right_children"]])
-        split, cover = (
-            np.array(tree["split_conditions"], np.float32),
-            np.array(tree["sum_hessian"], np.float64),
-        )
+        split = np.array(tree["split_conditions"], np.float32)
+        cover = np.array(tree["sum_hessian"], np.float64)
         return nodes, _lay_out(children, column, split, cover, nodes)
 
     def _probes(self) -> Floats:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 
 import msgspec
 import numpy as np
 
 from features.decoding import Rejected
 from features.history import States
-from features.known_fraud import LINK_BYTES, KnownFraud, KnownFrauds, pack_links
+from features.known_fraud import KnownFraud, KnownFrauds, client_link, pack_links
 from features.labels import Report, add_report, spells
 from features.observed import Observed
 from features.rows import Integers, Rows
@@ -109,11 +110,8 @@ class Step:
             elif record.model:
                 late[id_] = row
             else:
-                record.identity, record.joined, record.waiting = (
-                    hashes[row],
-                    True,
-                    to_waiting(identities, row),
-                )
+                record.identity, record.joined = hashes[row], True
+                record.waiting = to_waiting(identities, row)
                 outcome.changed[id_] = record
         for scorer, served in state.recall(list(late), [state.records[id_] for id_ in late]) if late else ():
             rows, at = served.rows, [late.pop(id_) for id_ in served.rows.ids]
@@ -158,8 +156,8 @@ class Step:
         for row, links in zip(again, pack_links(self.keys[again]), strict=True):
             id_ = transactions.ids[row]
             record = state.records[id_]
-            payment = (transactions.time[row], transactions.amount[row], links[:LINK_BYTES])
-            if payment == (record.time, record.amount, record.links[:LINK_BYTES]):
+            payment = (transactions.time[row], transactions.amount[row], client_link(links))
+            if payment == (record.time, record.amount, client_link(record.links)):
                 outcome.decided.append((id_, record))
                 outcome.repeats += 1
             else:
@@ -178,9 +176,7 @@ def _decide(
 ) -> Scored:
     """Scores the rows, and fills in their records."""
     batch, model = recent.new_batch(), scorer.manifest.id
-    for place, (record, links) in enumerate(
-        zip(records, pack_links(keys), strict=True), batch << recent.ROW_BITS
-    ):
+    for record, links, place in zip(records, pack_links(keys), count(batch << recent.ROW_BITS), strict=False):
         record.model, record.links, record.place, record.waiting = model, links, place, None
     # A label that was waiting may already count for later rows of this batch.
     decided = list(zip(rows.ids, records, strict=True))

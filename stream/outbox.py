@@ -83,8 +83,7 @@ class Outbox:
             raise KafkaException(KafkaError(KafkaError._QUEUE_FULL, "the producer's queue is full")) from None
 
     def _bury(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
-        """A dead letter that is too large for its topic is cut short, or it would block its partition
-        for ever."""
+        """A dead letter too large for its topic is cut short, or it would block its partition for ever."""
         for message, reject in rejects:
             self._send_dead(message, reject, whole=True)
         if not self._sender.flush():

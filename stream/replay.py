@@ -1,11 +1,10 @@
-"""Sends a file to the topics as producers would, waiting where needed so that the stream equals the
-backtest."""
+"""Sends a file to the topics as producers would, and waits where the stream must to equal the backtest."""
 
 import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -13,14 +12,16 @@ import numpy as np
 from confluent_kafka import OFFSET_END, TopicPartition
 from redis import RedisError
 
+from features.chunks import resumable
 from features.files import Outgoing, TransactionFile
-from features.labels import LabelFeed
+from features.labels import LabelFeed, Report
 from features.profile import Profile
 from scoring.bundle import Manifest
 from scoring.records import decode_record
 from stream.clients import kafka
 from stream.clients.kafka import Partition
 from stream.clients.namespace import Namespace
+from stream.clients.redis import failure_words
 from stream.messages import encode_label
 from stream.models import Models
 from stream.outbox import Sender
@@ -52,10 +53,7 @@ class Replayed:
 
 @dataclass(frozen=True)
 class _Mark:
-    """The topics' ends after a slice.
-
-    They must be applied before any transaction at `due` or later is sent.
-    """
+    """The topics' ends after a slice, to be applied before any transaction at `due` or later is sent."""
 
     ends: dict[Partition, int]
     due: float
@@ -72,13 +70,8 @@ class Replay:
     def __init__(
         self, namespace: Namespace, profile: Profile, feed: LabelFeed, pace: Pace, say: Callable[[str], None]
     ) -> None:
-        self._namespace, self._profile, self._feed, self._pace, self._say = (
-            namespace,
-            profile,
-            feed,
-            pace,
-            say,
-        )
+        self._namespace, self._profile, self._feed = namespace, profile, feed
+        self._pace, self._say = pace, say
         settings = namespace.settings
         counts = kafka.ensure_topics(settings)
         self._topics = {topic: settings.topic(topic) for topic in INPUTS}
@@ -101,8 +94,10 @@ class Replay:
             report("Replaying", self.totals.transactions / count)
 
         with closing(self._reader):
+            self._send_labels(file.labels_beyond(self._feed))
             # Identities and labels go a slice ahead, so that the wait for them is over when it is needed.
-            prepared = (self._announce(part) for part in file.messages(since, self._pace.slice_rows))
+            parts = resumable(file.messages(since, self._pace.slice_rows), lambda: self.totals.transactions)
+            prepared = map(self._announce, parts)
             for current, _ in itertools.pairwise(itertools.chain(prepared, [None])):
                 assert current
                 part, announced, due = current
@@ -115,25 +110,26 @@ class Replay:
         return self.totals
 
     def _announce(self, part: Outgoing) -> tuple[Outgoing, dict[Partition, int], np.ndarray]:
-        """Sends a slice's identities and labels.
-
-        Also returns the time from which each row's labels matter.
-        """
+        """Sends a slice's identities and labels. Also returns when each row's labels begin to matter."""
         produce, due = self._sender.producer.produce, np.full(len(part), np.inf)
         for id_, identity in zip(part.ids, part.identities, strict=True):
             if identity:
                 produce(self._topics["identities"], identity, id_)
                 self.totals.identities += 1
         for row, reports in self._feed.of(part.ids, part.time, part.is_fraud).items():
-            for report in reports:
-                produce(
-                    self._topics["labels"], encode_label(self._profile, part.ids[row], report), part.ids[row]
-                )
-                due[row] = min(due[row], max(report.reported_at or -math.inf, part.time[row]))
-            self.totals.labels += len(reports)
+            self._send_labels((part.ids[row], report) for report in reports)
+            due[row] = max(min(report.reported_at or 0 for report in reports), part.time[row])
         self.totals.seen += self._count_seen(part.ids)
         ends = self._ends()
         return part, {p: end for p, end in ends.items() if p[0] != self._topics["transactions"]}, due
+
+    def _send_labels(self, labels: Iterable[tuple[str, Report]]) -> None:
+        for id_, report in labels:
+            label = encode_label(self._profile, id_, report)
+            self._sender.producer.produce(self._topics["labels"], label, id_)
+            self.totals.labels += 1
+            if self.totals.labels % self._pace.slice_rows == 0:
+                self._sender.confirm()  # The producer's queue is bounded.
 
     def _count_seen(self, ids: list[str]) -> int:
         try:
@@ -143,8 +139,7 @@ class Replay:
         return sum(bool(decode_record(record).model) for record in stored if record)
 
     def _runs(self, part: Outgoing, due: np.ndarray) -> Iterator[tuple[int, int]]:
-        """Cuts a slice where a label of its own falls due, since that label's transaction must be
-        applied first."""
+        """Cuts a slice where a label of its own falls due, as that label's transaction must come first."""
         first, end = 0, len(part)
         for row in np.flatnonzero(due < np.inf).tolist():
             if row >= end:
@@ -198,19 +193,17 @@ class Replay:
         """Waits for the workers, unless there are none."""
         pause = 0.002
         while True:
+            cause = "No worker is running"
             try:
                 if done():
                     return
                 if self._namespace.workers():
                     self._worker_seen, self._alone = time.monotonic(), False
-            except RedisError:
-                pass  # The workers wait for Redis too.
+            except RedisError as error:  # The workers wait for Redis too.
+                cause = f"{failure_words(error).rstrip('.')}. So no worker can be seen or waited for"
             if time.monotonic() - self._worker_seen > _PATIENCE:
                 if not self._alone:
-                    self._say(
-                        "No worker is running. Sending anyway: `fraudline serve` will score it all "
-                        "when it starts."
-                    )
+                    self._say(f"{cause}. Sending anyway: `fraudline serve` will score it all when it starts.")
                 self._alone = True
                 return
             time.sleep(pause)

@@ -38,15 +38,11 @@ def score(
         raise BadInput("--history-identity needs --history.")
     read = {path.resolve() for path in (file, identity, labels, history, history_identity) if path}
     for target in filter(None, (out, features_out)):
-        if (
-            target.is_dir()
-            or target.resolve() in read
-            or (target.resolve().parent == bundle.resolve() and target.exists())
-        ):
-            raise BadInput(
-                f"Cannot write {target}: it is {'a folder' if target.is_dir() else 'one of the inputs'}."
-            )
-        read.add(target.resolve())
+        if target.is_dir():
+            raise BadInput(f"Cannot write {target}: it is a folder.")
+        if (place := target.resolve()) in read or (place.parent == bundle.resolve() and target.exists()):
+            raise BadInput(f"Cannot write {target}: it is one of the inputs.")
+        read.add(place)
     scorer = Scorer(load_bundle(bundle))
     manifest, profile = scorer.manifest, scorer.profile
     with ExitStack() as outputs:
@@ -54,7 +50,11 @@ def score(
         features_path = outputs.enter_context(staged(features_out)) if features_out else None
         feed = label_feed(label_delay, labels, profile, manifest.label_delay)
         source = open_file(file, identity, profile, manifest.columns)
-        earlier = open_file(history, history_identity, profile) if history else None
+        keyed = [name for name in manifest.columns if name in (*profile.key_columns, *profile.tracked)]
+        earlier = open_file(history, history_identity, profile, keyed) if history else None
+        strays = source.lacking(list(feed.reports or ()))
+        if strays := earlier.lacking(strays) if earlier else strays:
+            say(f"{len(strays):,} of the ids in {labels} match no transaction, so their labels do not count.")
         if kaggle and not history and (manifest.uses("history") or manifest.uses("known")):
             say(
                 "Without --history every client starts as new and no fraud is known, which costs accuracy. "

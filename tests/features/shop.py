@@ -37,7 +37,7 @@ def profile(**changes):
     return msgspec.convert(SETTINGS | changes, Profile)
 
 
-def _make(count=60):
+def orders(count=60):
     chance = random.Random(1)
     for row in range(count):
         yield {
@@ -55,7 +55,7 @@ def _make(count=60):
         }
 
 
-ROWS = list(_make())
+ROWS = list(orders())
 IDENTITIES = [
     {"order_id": row["order_id"], "id_01": -5.5 * at if at % 4 else None, "device": ["SM-G9", "iOS"][at % 2]}
     for at, row in enumerate(ROWS[::3])

@@ -191,7 +191,7 @@ def test_cutting_columns_out_of_a_large_block_changes_nothing(ending, made_up, t
 def test_messages_hold_neither_the_label_nor_ignored_nor_missing_values(clean):
     (sent,) = clean.messages(since=clean.times[10])
     assert sent.ids[0] == "1010"
-    assert sent.keys == [row["customer"] and b"%d" % row["customer"] for row in ROWS[10:]]
+    assert sent.keys == [b"%d" % row["customer"] if row["customer"] else b"NA" for row in ROWS[10:]]
     for message, row in zip(sent.transactions, ROWS[10:], strict=True):
         assert json.loads(message).keys() == {k for k, v in row.items() if v is not None} - {"fraud", "note"}
 
@@ -247,3 +247,11 @@ def test_labels_are_read_with_their_source_and_time(tmp_path):
         "7": [Report(True, 86400, "chargeback"), Report(False, None, "verdict")],
         "8": [Report(False)],
     }
+
+
+def test_an_ignored_identity_column_that_makes_a_link_is_joined_to_its_own_place(tmp_path):
+    linked = profile(links=[["id_01"]], numeric=["id_01"], ignored=["note", "id_01"])
+    files = save(tmp_path / "t.csv", text(ROWS)), linked, save(tmp_path / "i.csv", text(IDENTITIES))
+    (chunk,) = TransactionFile(*files).chunks(linked.schema())
+    assert chunk.rows.number("id_01")[3] == -5.5
+    np.testing.assert_array_equal(chunk.rows.number("amount"), np.float32([row["amount"] for row in ROWS]))

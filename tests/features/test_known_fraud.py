@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from features.clock import DAY
-from features.known_fraud import MOST
+from features.known_fraud import MOST, client_link, pack_links
 from features.labels import CHARGEBACK, VERDICT, LabelFeed, Report, add_report, spells
 from tests.features.payments import features_of
 
@@ -66,3 +66,17 @@ def test_counts_agree_with_a_plain_search(drawn):
         for now, zip_, _, _ in drawn
     ]
     assert np.nan_to_num(found["known:zip:frauds"]).tolist() == np.minimum(expected, MOST).tolist()
+
+
+def test_a_client_is_the_same_whether_or_not_a_late_identity_has_added_a_link():
+    ends_in_zero = 0x00FF_FFFF_FFFF
+    alone, linked = pack_links(np.array([[ends_in_zero, 0], [ends_in_zero, 7]]))
+    other, *_ = pack_links(np.array([[ends_in_zero - 2, 0]]))
+    assert client_link(alone) == client_link(linked) != client_link(other)
+
+
+def test_a_dated_withdrawal_overrules_a_files_report_with_no_time():
+    feed = LabelFeed(7 * DAY, {"1": [Report(True), Report(False, 2 * DAY)], "2": [Report(True)]})
+    withdrawn, standing = feed.of(["1", "2"], np.zeros(2), np.full(2, np.nan)).values()
+    assert spells(withdrawn, 0) == []
+    assert [spell.start for spell in spells(standing, 0)] == [7 * DAY]
