@@ -77,13 +77,14 @@ def measure(settings, address, path, total, round_):
         "Empty page (no case has the status)": "/?status=fraud",
         "Queue": "/",
         "Queue, filtered": "/?score=0.9&amount=100",
+        "Queue, linked to fraud (none is)": "/?linked=true",
         "Search for an id": f"/?q={50_000_000 + total // 2}",
         "Case of 2 alerts": f"/cases/{usual}",
         f"Case of {total // 100:,} alerts": f"/cases/{largest}",
     }
     slow = {
         "Queue, last page": f"/?page={cases // 25}",
-        "Filter that matches nothing": "/?linked=true",
+        "Amount filter that matches nothing": "/?amount=1e9",
         "Search that matches everything": "/?q=example.com",
         "Overview": "/overview",
     }

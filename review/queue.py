@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from features.errors import BadInput
-from review.cases import OUTCOME
+from review.cases import CASE_SHIFT, OUTCOME
 from review.database import one
 
 PAGE = 25
@@ -58,17 +58,18 @@ class View(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
         tests: dict[str, object] = {
             "cases.score >= ?": self.score,
             "cases.amount >= ?": self.amount,
-            "cases.linked >= ?": self.linked or None,
         }
         if self.q:
             # Quoted, a word is never FTS5's syntax.
             words = self.q.replace('"', " ").replace("\0", " ").split() or [""]
             search = " ".join(f'"{word}"' for word in words)
-            tests["cases.id IN (SELECT case_id FROM words WHERE words MATCH ?)"] = search
+            tests[f"cases.id IN (SELECT rowid >> {CASE_SHIFT} FROM words WHERE words MATCH ?)"] = search
         else:
             tests["cases.status = ?"] = self.status
         tests = {test: value for test, value in tests.items() if value is not None}
-        return " AND ".join(tests), list(tests.values())
+        # Spelled as in the partial indexes, which SQLite would not match to a bound value.
+        linked = ["cases.linked > 0"] if self.linked else []
+        return " AND ".join([*tests, *linked]), list(tests.values())
 
     @property
     def order_by(self) -> str:

@@ -20,8 +20,10 @@ CREATE TABLE cases (
     version INTEGER NOT NULL DEFAULT 0
 );
 -- The columns after id let a filter run on the index alone.
-CREATE INDEX cases_by_loss ON cases (status, loss, id, score, amount, linked);
-CREATE INDEX cases_by_age ON cases (status, since, id, score, amount, linked);
+CREATE INDEX cases_by_loss ON cases (status, loss, id, score, amount);
+CREATE INDEX cases_by_age ON cases (status, since, id, score, amount);
+CREATE INDEX linked_by_loss ON cases (status, loss, id, score, amount, linked) WHERE linked > 0;
+CREATE INDEX linked_by_age ON cases (status, since, id, score, amount, linked) WHERE linked > 0;
 
 CREATE TABLE statuses (status TEXT PRIMARY KEY, cases INTEGER NOT NULL, loss REAL NOT NULL) WITHOUT ROWID;
 INSERT INTO statuses VALUES ('open', 0, 0), ('fraud', 0, 0), ('legitimate', 0, 0);
@@ -54,7 +56,8 @@ CREATE TABLE alerts (
 );
 CREATE INDEX alerts_by_arrival ON alerts (case_id, waiting, arrived);
 CREATE INDEX alerts_by_score ON alerts (case_id, waiting, score);
-CREATE VIRTUAL TABLE words USING fts5 (text, case_id UNINDEXED, columnsize = 0);
+-- The rowid names the case, so a search reads nothing but the index.
+CREATE VIRTUAL TABLE words USING fts5 (text, content = '', columnsize = 0);
 
 CREATE TABLE tallies (
     hour INTEGER NOT NULL,
