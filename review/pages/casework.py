@@ -1,6 +1,7 @@
 """The queue, a case, and the verdicts given on them."""
 
 from sqlite3 import Connection, Row
+from urllib.parse import unquote
 
 from aiohttp import web
 
@@ -55,7 +56,7 @@ def judge_case(visit: Visit) -> web.Response:
             done = verdicts.judge(
                 db,
                 case["id"],
-                visit.form.getall("id", []),
+                [unquote(id_) for id_ in visit.form.getall("id", [])],
                 fraud=visit.given("verdict") == "fraud",
                 analyst=visit.author,
                 note=visit.text("note"),

@@ -8,7 +8,7 @@ from aiohttp import web
 from features.clock import DAY, HOUR, span_words
 from features.errors import BadInput, Failure
 from features.keys import as_fields, describe, key_of
-from features.profile import CLIENT
+from features.profile import CLIENT, Profile
 from review import queue, verdicts
 from review.visit import Visit, redirect
 from stream.clients.lists import Entry, Lists
@@ -48,42 +48,63 @@ def new_entry(visit: Visit) -> web.Response:
         fields = {part: value for part, value in typed.items() if value}
         if not fields or not visit.text("reason"):
             raise BadInput("An entry needs the key's values and a reason.")
+        read = as_fields(profile, key, fields)
+        if concealed := {
+            part: read[part] for part in profile.secret if read.get(part, "") not in ("", typed.get(part))
+        }:
+            _check_secret_key(visit, profile)
+            typed |= concealed
         entry = Entry(
             id=secrets.token_hex(6),
             action="block" if action == "block" else "allow",
             key=key,
             value=key_of(profile, key, fields),
-            text=describe(profile, key, as_fields(profile, key, fields)),
+            text=describe(profile, key, read),
             reason=visit.text("reason"),
             author=visit.author,
             expires=time.time() + lifetime,
         )
-        for other in lists.entries():
-            if (other.key, other.value) == (key, entry.value):
-                raise verdicts.Conflict(
-                    f"{other.author} has already put {other.text} on the {other.action} list. "
-                    "Remove that entry first."
-                )
+        _check_unlisted(lists, entry)
     except BadInput as error:
         return form(error)
     if visit.given("checked") != str(entry.value):
         matched, out_of = lists.matches(key, entry.value)
         partial = len(fields) < len(typed)
         return form(preview={"entry": entry, "matched": matched, "out_of": out_of, "partial": partial})
-    lists.put(entry)
     what = f"put {entry.text} on the {action} list for {span_words(lifetime)}"
     case = source["case_id"] if source else None
+    # Within the transaction, analysts take turns, and a list does not change unless the trail takes the line.
     with visit.desk.database.write() as db:
+        _check_unlisted(lists, entry)
         done = verdicts.record(db, entry.author, action, what, entry.reason, case)
+        lists.put(entry)
     return redirect(f"/cases/{case}?done={done}" if case else f"/lists?done={done}")
+
+
+def _check_secret_key(visit: Visit, profile: Profile) -> None:
+    if visit.desk.namespace.summary().text("fingerprint") not in ("", profile.fingerprint):
+        raise BadInput(
+            "The desk's FRAUDLINE_SECRET_KEY is not the workers', so this entry would never match. "
+            "Start the desk with theirs."
+        )
+
+
+def _check_unlisted(lists: Lists, entry: Entry) -> None:
+    for other in lists.entries():
+        if (other.key, other.value) == (entry.key, entry.value):
+            raise verdicts.Conflict(
+                f"{other.author} has already put {other.text} on the {other.action} list. "
+                "Remove that entry first."
+            )
 
 
 def remove_entry(visit: Visit) -> web.Response:
     lists, author = Lists(visit.desk.namespace), visit.author
+    # Read before the transaction, so that a Redis that is down holds up no verdict.
     entry = next((entry for entry in lists.entries() if entry.id == visit.given("entry")), None)
     if entry is None:
         raise verdicts.Conflict("That entry has expired, or someone has removed it.")
-    lists.remove(entry.id)
     with visit.desk.database.write() as db:
         done = verdicts.record(db, author, "unlist", f"took {entry.text} off the {entry.action} list")
+        lists.remove(entry.id)
     return redirect(f"/lists?done={done}")

@@ -1,5 +1,7 @@
 import csv
+import html
 import io
+import re
 import sqlite3
 from collections import Counter
 from contextlib import closing, suppress
@@ -37,6 +39,44 @@ def test_the_latest_revision_stands_in_any_order(database, ana):
     store(database, alert(2, score=0.3), alert(2, score=0.6, revision=1))
     assert [(row["id"], row["score"]) for row in exported(ana)] == [("1", "0.1"), ("2", "0.6")]
     assert "No longer flagged" in ana.get("/").text
+
+
+def test_alerts_that_come_together_give_the_same_sums_as_one_by_one(tmp_path):
+    steps = [(1, 0), (2, 1), (3, 0), (1, 1), (4, 0), (4, 2), (2, 0), (4, 1), (5, 0), (3, 0)]
+    bodies = [alert(n, n % 2, 8 * n, (1 + r) / 4, revision=r, time=2000 * n) for n, r in steps]
+    for name, batches in (("apart", [[body] for body in bodies]), ("together", [bodies[:2], bodies[2:]])):
+        with closing(Database(tmp_path / name, "n")) as database:
+            for batch in batches:
+                store(database, *batch)
+            with database.read() as db:
+                found = [(c["alerts"], c["loss"], c["lead_id"]) for c in queue.cases(db, queue.View(), 1)]
+                assert found == [(2, 8 + 24, "4"), (3, 4 + 6 + 10, "1")]
+                assert [band["waiting"] for band in overview(db).bands.values()] == [0, 1, 2, 2, 0]
+
+
+def test_search_finds_what_a_revision_added(database, ana):
+    store(database, alert(1, "a"), alert(2, "b"))
+    store(database, alert(3, "b"), alert(1, "a", revision=1, fields={"DeviceInfo": "Trident"}))
+    assert [ana.get(f"/?q={word}").cases for word in ("trident", "3", "315")] == [[1], [2], [2, 1]]
+
+
+def test_the_linked_filter_does_not_walk_the_other_cases(database):
+    store(database, *map(alert, range(500)))
+    with database.read() as db:
+        # Stops any query that takes as many steps as there are cases.
+        db.set_progress_handler(lambda: 1, 500)
+        for order in ("loss", "oldest"):
+            assert queue.cases(db, queue.View(linked=True, order=order), 1) == []
+
+
+def test_any_text_id_can_be_judged(database, ana):
+    ids = ["007", "a\r\nb\nc", "50%41 + é/?&#", "x\0y"]
+    store(database, *(alert(id_, "a") for id_ in ids))
+    ticks = re.findall(r'name="id" value="([^"]*)"', ana.get("/cases/1").source)
+    # As a browser reads the page and sends the form.
+    sent = [re.sub(r"\r\n?|\n", "\r\n", html.unescape(tick)).replace("\0", "\ufffd") for tick in ticks]
+    ana.judge(1, "fraud", *sent)
+    assert outbox(database) == dict.fromkeys(ids, 1)
 
 
 def test_a_partial_clients_alerts_are_never_merged(database, ana):

@@ -1,9 +1,11 @@
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from features.keys import key_of
-from features.profile import load_profile
+from features.profile import Profile, load_profile
+from features.values import conceal
 from stream.clients.lists import Lists
 from tests.review.made_up import alert, store
 
@@ -51,3 +53,49 @@ def test_a_case_fills_in_the_values(lists, database, ana):
     store(database, alert(1, 9633))
     form = ana.get("/lists/new?alert=1")
     assert [form.value(f"part:{part}") for part in ("card1", "addr1", "day-D1")] == ["9633", "315", "12"]
+
+
+def test_analysts_who_save_at_once_do_not_both_succeed(lists, ana, ben):
+    checked = enter(ana, "9633").value("checked")
+    with ThreadPoolExecutor() as pool:
+        paths = [CARD, f"{CARD}&action=allow"] * 3
+        list(pool.map(lambda who, path: enter(who, "9633", path, checked=checked), [ana, ben] * 3, paths))
+    assert len(lists.entries()) == 1
+
+
+def test_no_list_changes_without_its_line_in_the_trail(lists, database, ana):
+    enter(ana, "1", checked=enter(ana, "1").value("checked"))
+    [entry] = lists.entries()
+    with database.write() as db:
+        db.execute("PRAGMA query_only = ON")
+    assert enter(ana, "2", checked=enter(ana, "2").value("checked")).status == 503
+    assert ana.post("/lists", entry=entry.id).status == 503
+    assert lists.entries() == [entry]
+
+
+def test_a_typed_secret_is_concealed_with_the_workers_key_only(desk, database, ana, monkeypatch):
+    number, path = "4000001234567899", "/lists/new"
+    roles = {"id": "id", "time": "at", "time_format": "datetime", "amount": "sum", "label": "bad"}
+    profile = Profile(**roles, client=("pan",), partition_key="pan", secret=("pan",))
+    monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "the key of the workers")
+    desk.namespace.claim(profile)
+    hidden = conceal(number)
+
+    monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "some other long key")
+    desk.profile = desk.namespace.profile()
+    assert "is not the workers'" in ana.post(path, **{"part:pan": number}, reason="Stolen").text
+
+    monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "the key of the workers")
+    desk.profile = desk.namespace.profile()
+    preview = ana.post(path, **{"part:pan": number}, reason="Stolen")
+    assert preview.value("part:pan") == hidden
+    saved = ana.post(path, **{"part:pan": hidden}, reason="Stolen", checked=preview.value("checked"))
+    assert f"put pan {hidden} on the block list" in saved.text
+    assert [e.value for e in Lists(desk.namespace).entries()] == [key_of(profile, "client", {"pan": number})]
+    assert number not in preview.source + saved.source + ana.get("/audit.csv").source
+
+    store(database, alert("t-1", time="2018-06-15T14:05:09Z", fields={"pan": hidden}))
+    assert ana.get("/lists/new?alert=t-1").value("part:pan") == hidden
+    assert ana.get(f"/?q=%23{hidden[1:]}").cases == [1]
+    assert "2018-06-15 14:05:09" in ana.get("/cases/1").text
+    assert "From 2018-06-15 14:00:00: 1 alert" in ana.get("/overview").text
