@@ -11,7 +11,7 @@ from typing import Any
 
 from features.errors import BadInput
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 1
 _APPLICATION = int.from_bytes(b"frdl")
 
 

@@ -6,10 +6,10 @@ import json
 import re
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 
-import numpy as npfrom contextlib import closing
-
+import numpy as np
 import pytest
 from confluent_kafka import TopicPartition
 
