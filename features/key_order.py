@@ -60,7 +60,7 @@ class KeyOrder:
             order = list(dict.fromkeys([*TopologicalSorter(self._before).static_order(), *self._wanted]))
             names = {f"f{at}": key for at, key in enumerate(order)}
             fields = [(name, _Scalar, self._wanted.get(key)) for name, key in names.items()]
-            kind = msgspec.defstruct("Message", fields, rename=names, forbid_unknown_fields=True, gc=False)  # type: ignore[arg-type]
+            kind = msgspec.defstruct("Message", fields, rename=names, forbid_unknown_fields=True, gc=False)
         except (CycleError, ValueError):  # The orders conflict, or a key holds a character that msgspec bars.
             return
         self._rank, self._hopeless = {key: at for at, key in enumerate(order)}, False

@@ -63,4 +63,6 @@ def score(
         with progress() as report:
             batches = backtest(scorer, source, feed, report, earlier)
             tally = write_scores(scorer, batches, scores_path, kaggle, features_path)
-    print(f"Scored {tally.rows:,} transactions and flagged {tally.flagged:,}. Wrote {out}.")
+    # A pipe that gets the scores may be standard output itself.
+    tell = print if out.is_file() else say
+    tell(f"Scored {tally.rows:,} transactions and flagged {tally.flagged:,}. Wrote {out}.")
