@@ -83,11 +83,13 @@ class Step:
         labelled = {}
         for row, (id_, report) in enumerate(self.events.labels):
             record = state.records.setdefault(id_, Record())
-            if row in settled or (reports := add_report(record.reports or (), report)) == record.reports:
+            if (reports := add_report(record.reports or (), report)) == record.reports:
                 continue
             if len(reports) > MAX_REPORTS:
                 reason = f"The transaction already has {MAX_REPORTS} different labels."
                 outcome.rejects.append(("labels", row, Rejected("too-many-labels", reason)))
+                continue
+            if row in settled:  # Not before the refusal, whose dead letter may never have been delivered.
                 continue
             # Most labels of honest transactions withdraw nothing, and would only swell the log.
             if any(report.fraud for report in (*(record.reports or ()), report)):
