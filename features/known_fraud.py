@@ -143,13 +143,19 @@ def _shelf(shelves: Any, key: int) -> int:
 
 
 @compiled
+def _rank(spell: Any) -> tuple[float, float, int]:
+    """One order, whatever the arrival. Reports of one moment mostly come by time, and then only append."""
+    return spell.start, spell.time, spell.id
+
+
+@compiled
 def _shelve(
     shelves: Any, pool: NDArray[np.int32], spells: Any, begin: int, links: Integers
 ) -> NDArray[np.int32]:
     """A key's shelf is a run in the pool: its length, then its spells by start. pool[0] is the pool's
     length."""
     for spell in range(begin, begin + len(links)):
-        rank = (spells[spell].start, spells[spell].id)
+        rank = _rank(spells[spell])
         for key in links[spell - begin]:
             if key == 0:
                 continue
@@ -164,7 +170,7 @@ def _shelve(
                 pool[0] += room
                 shelves[key] = shelf = moved
             at = shelf + size
-            while at > shelf and (spells[pool[at]].start, spells[pool[at]].id) > rank:
+            while at > shelf and _rank(spells[pool[at]]) > rank:
                 pool[at + 1] = pool[at]
                 at -= 1
             pool[at + 1], pool[shelf] = spell, size + 1

@@ -41,7 +41,8 @@ class BatchBoot(BootStrategy):
     """No Faust producer, leader election, replies or tables: state is in Redis, and outputs are confirmed."""
 
     def server(self) -> Iterable[ServiceT]:
-        self.app.tables._tables_registered.set()
+        tables: Any = self.app.tables
+        tables._tables_registered.set()
         return [*self.web_server(), self.app.consumer, *self.agents(), *self.kafka_conductor()]
 
 

@@ -47,7 +47,8 @@ def replay(
         raise BadInput("Give either --rate or --speed, with a number above 0.")
     space = spaces.Namespace(load_settings(kafka=kafka, redis=redis, namespace=namespace))
     manifest = load_bundle(bundle).manifest if bundle else served_manifest(space)
-    meaning = manifest.profile if manifest and not profile else load_profile(profile)
+    served = None if profile else manifest.profile if manifest else space.profile()
+    meaning = served or load_profile(profile)
     feed = label_feed(label_delay, labels, meaning, manifest.label_delay if manifest else 7 * DAY)
     source = open_file(file, identity, meaning, manifest.columns if manifest else ())
     since = -math.inf if first_day is None else meaning.clock.day(first_day) * DAY
