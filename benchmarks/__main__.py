@@ -44,9 +44,7 @@ with running_servers() as servers, tempfile.TemporaryDirectory(prefix="fraudline
         "latency": lambda: latency.compare(rows(), bundle(), repeats),
         "start": lambda: latency.start_and_idle(bundle(), repeats),
         "files": lambda: files.compare(folder, options.rows),
-        "scale": lambda: [
-            files.compare(folder, size, train=False) for size in (options.rows, 10 * options.rows)
-        ],
+        "scale": lambda: files.scale(folder, options.rows),
         "soak": lambda: soak.run(rows(), bundle(), 3_000_000),
     }
     for part in options.parts or USUAL:

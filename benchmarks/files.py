@@ -17,20 +17,11 @@ model.fit(rows.drop(columns=["isFraud", "TransactionID"]), rows["isFraud"])
 """
 
 
-def compare(folder, rows, train=True):
-    """`train` is the slow part. Without it, the bundle comes from a small file."""
-    data, bundle, python = folder / f"rows-{rows}", folder / f"bundle-{rows}", [sys.executable, "-c"]
-    transactions, identities = synthesize(rows, data)
-    costs = {"`pandas.read_csv`": timed([*python, READ, transactions])}
-    if train:
-        costs["pandas and XGBoost, the paper's way"] = timed([*python, PAPER, transactions, identities])
-        costs["`train`"] = timed([*FRAUDLINE, "train", data, "--out", bundle])
-    else:
-        timed([*FRAUDLINE, "train", synthesize(40_000, folder / "small")[0].parent, "--out", bundle])
-    costs["`explore`"] = (
-        timed([*FRAUDLINE, "explore", data, "--out", folder / "explore.html"]) if train else None
-    )
-    costs["`score`"] = timed([*FRAUDLINE, "score", data, "--bundle", bundle, "--out", folder / "scores.csv"])
+def streamed(folder, data, bundle, rows):
+    """The costs of the commands that read a file in a stream, and a line on what they left behind."""
+    costs = {
+        "`score`": timed([*FRAUDLINE, "score", data, "--bundle", bundle, "--out", folder / "scores.csv"])
+    }
     with namespace() as settings:
         redis = Namespace(settings).redis
         before = redis.info()["used_memory"]
@@ -41,13 +32,39 @@ def compare(folder, rows, train=True):
         cpu = running.cpu()
         costs["`replay`"] = timed([*FRAUDLINE, "replay", data], environment(settings))
         cpu = running.cpu() - cpu
-    lines = []
-    for name, cost in costs.items():
-        if cost:
-            base = costs["pandas and XGBoost, the paper's way" if name == "`train`" else "`pandas.read_csv`"]
-            lines.append([name, f"{cost[0]:.1f}", f"{1e6 * cost[1] / rows:.1f}", f"{cost[2]:,.0f}"])
-            lines[-1] += [f"{cost[0] / base[0]:.2f}", f"{cost[2] / base[2]:.2f}"]
-    header = ["Command", "Seconds", "CPU µs a row", "Peak MB", "Times the peer's time", "Times its memory"]
-    table(f"A file of {rows:,} rows", header, lines)
-    print(f"\nThe worker spent {1e6 * cpu / rows:.1f} CPU µs a row on that replay.")
-    print(f"The backfill left {stored / rows:.0f} bytes a transaction in Redis.")
+    return costs, (
+        f"\nThe worker spent {1e6 * cpu / rows:.1f} CPU µs a row on that replay, "
+        f"and the backfill left {stored / rows:.0f} bytes a transaction in Redis."
+    )
+
+
+def show(rows, costs, peers, title):
+    lines = [
+        [name, f"{seconds:.1f}", f"{1e6 * cpu / rows:.1f}", f"{peak:,.0f}"]
+        + [f"{seconds / peers[name][0]:.2f}", f"{peak / peers[name][2]:.2f}"]
+        for name, (seconds, cpu, peak) in costs.items()
+    ]
+    table(title, ["Command", "Seconds", "CPU µs a row", "Peak MB", "Time ratio", "Memory ratio"], lines)
+
+
+def compare(folder, rows):
+    data, bundle, python = folder / "rows", folder / "bundle", [sys.executable, "-c"]
+    transactions, identities = synthesize(rows, data)
+    read, paper = timed([*python, READ, transactions]), timed([*python, PAPER, transactions, identities])
+    costs = {"`pandas.read_csv`": read, "pandas and XGBoost": paper}
+    costs["`train`"] = timed([*FRAUDLINE, "train", data, "--out", bundle])
+    costs["`explore`"] = timed([*FRAUDLINE, "explore", data, "--out", folder / "explore.html"])
+    more, remark = streamed(folder, data, bundle, rows)
+    peers = dict.fromkeys(costs | more, read) | dict.fromkeys(["pandas and XGBoost", "`train`"], paper)
+    show(rows, costs | more, peers, f"{rows:,} rows: `train` against XGBoost, the rest against `read_csv`")
+    print(remark)
+
+
+def scale(folder, rows):
+    bundle, costs = folder / "small-bundle", {}
+    timed([*FRAUDLINE, "train", synthesize(20_000, folder / "small")[0].parent, "--out", bundle])
+    for size in rows, 10 * rows:
+        data = synthesize(size, folder / "rows")[0].parent
+        costs[size], remark = streamed(folder, data, bundle, size)
+        show(size, costs[size], costs[rows], f"{size:,} rows, against {rows:,}")
+        print(remark, flush=True)
