@@ -156,6 +156,7 @@ def _introduction(data: Dataset, split: Split, recipe: Recipe) -> str:
         *split.notices,
         "Choose by the validation columns. The other figures are of the test rows, at the threshold",
         f"that flagged {recipe.false_positive_rate:.0%} of legitimate validation rows. Times are CPU times.",
+        "Encoders have counted the validation rows, which may flatter frequencies there.",
         "* marks the choices of `train`, which also refits with the validation rows.",
     ]
     return "\n".join(lines)
