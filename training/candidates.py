@@ -117,8 +117,12 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
         )
         for table in (encoded.tables[f.name] for f in encoded.features if f.kind == "frequency"):
             table["value"] = np.maximum(table["value"], least)
+        if recipe.encoding == "auto":
+            dropped |= {
+                f.name: "a down-sampled file blurs counts" for f in encoded.features if f.kind == "frequency"
+            }
     plain = [Feature(name, "value", (name,)) for name in numbers if name not in dropped]
-    features = (*plain, *reduced.features, *encoded.features)
+    features = (*plain, *reduced.features, *(f for f in encoded.features if f.name not in dropped))
     return Prepared(data, recipe, split, features, reduced.tables | encoded.tables, dropped | encoded.dropped)
 
 

@@ -21,6 +21,8 @@ from training.selection import sample
 SHARES = {"own": 0.4, "faster": 0.2, "slower": 0.1, "thin": 0.05, "stopped": 0.05, "none": 0.2}
 FRAUD_COPIES, COPIES = 5, 3
 """Under how many feeds, at most, a fraud and a legitimate row are shown. Copies share their row's weight."""
+FADING = 50.0 * DAY
+"""A row's weight falls by a factor of e over this time, or over half of a longer period."""
 MOST_ROWS = 200_000
 """Past this, more legitimate rows cost much time and teach little."""
 
@@ -37,6 +39,9 @@ def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_
     """Of more than `most` rows it takes a sample, frauds first, weighted to stand for them all."""
     taken, weights = sample(data.is_fraud[rows], np.ones(len(rows), np.float32), most)
     heard, rows = data.heard[: rows[-1] + 1].any(), rows[taken]
+    time = data.time[rows]
+    recency = np.exp((time - time[-1]) / max(FADING, (time[-1] - time[0]) / 2))
+    weights = (weights * recency / recency.mean()).astype(np.float32)
     if "known:" in recipe.left_out or not heard:
         return Examples(rows, None, weights)
     fraud = data.is_fraud[rows] == 1

@@ -26,11 +26,12 @@ DEFAULTS: dict[str, str | float] = {
     "max_bin": 256,
     "seed": 0,
 }
-PATIENCE = 50
+PATIENCE = 100
+"""Trees grown past the best validation loss. They stay, as precision goes on rising for a while."""
 _ALIASES = {"learning_rate": "eta", "reg_lambda": "lambda", "random_state": "seed"}
 _DIRECTIONS = {"frauds": 1, "recent": 1, "likeness": 1, "amount_gap": -1}
 _FEW_FRAUDS = 3000
-"""With fewer to learn from, the model is told that more known frauds, or closer ones, never lower a score."""
+"""With fewer, trees are smaller, and more known frauds or closer ones may never lower a score."""
 
 Params = Mapping[str, str | float]
 Labelled = tuple[Floats, Floats, Floats]
@@ -48,15 +49,19 @@ class _Progress(xgboost.callback.TrainingCallback):
 
 def parameters(features: Sequence[Feature], frauds: int, given: Params) -> Params:
     """The defaults for these features and so many training frauds, under those that the user gave."""
-    known = np.array([feature.name.startswith("known:") and frauds < _FEW_FRAUDS for feature in features])
-    directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
-    return {
-        **DEFAULTS,
-        # A third of a few features would leave most trees without the one that matters.
-        "colsample_bytree": min(max(0.35, 24 / len(features)), 1),
-        "monotone_constraints": f"({','.join(map(str, directions))})",
-        **{_ALIASES.get(name, name): value for name, value in given.items()},
-    }
+    # A small share of a few features would leave most trees without the one that matters.
+    own: Params = {"colsample_bytree": min(max(0.35, 24 / len(features)), 1)}
+    if frauds < _FEW_FRAUDS:
+        known = np.array([feature.name.startswith("known:") for feature in features])
+        directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
+        own = {
+            "max_depth": 8,
+            "lambda": 10,
+            "colsample_bytree": min(max(0.25, 16 / len(features)), 0.8),
+            "colsample_bynode": 1,
+            "monotone_constraints": f"({','.join(map(str, directions))})",
+        }
+    return {**DEFAULTS, **own, **{_ALIASES.get(name, name): value for name, value in given.items()}}
 
 
 def fit(
@@ -67,7 +72,7 @@ def fit(
     report: Callable[[float], None],
     validation: Labelled | None = None,
 ) -> xgboost.Booster:
-    """With validation rows, it keeps only the trees up to the one at which they scored best."""
+    """With validation rows, it stops once they have not scored better for PATIENCE trees."""
     # Known frauds are rare and telling, so a tree is more often offered them.
     offers = [1 + feature.name.startswith("known:") for feature in features]
     training = xgboost.QuantileDMatrix(
@@ -78,7 +83,7 @@ def fit(
     if validation is None:
         return xgboost.train(params, training, trees, callbacks=[_Progress(report, trees)])
     held = xgboost.DMatrix(validation[0], validation[1], weight=validation[2])
-    stopping = xgboost.callback.EarlyStopping(rounds=PATIENCE, save_best=True)
+    stopping = xgboost.callback.EarlyStopping(rounds=PATIENCE)
     callbacks = [_Progress(report, trees), stopping]
     return xgboost.train(
         params, training, trees, evals=[(held, "held")], verbose_eval=False, callbacks=callbacks
