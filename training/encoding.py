@@ -59,7 +59,7 @@ def fit_encoders(
                 tables[f"{name}:frequency"] = lookup(seen[present], counts[present] / counts.sum(), 0)
             elif kind == "one-hot":
                 for code in seen[present[np.argsort(-counts[present], kind="stable")[:ONE_HOT]]].tolist():
-                    text = number_text(_number(code)) if numeric else words.get(code, f"{code:016x}")
+                    text = number_text(float(_number(code))) if numeric else words.get(code, f"{code:016x}")
                     tables[f"{name}:is:{text}"] = lookup(np.array([code]), np.ones(1), 0)
             else:
                 frauds, rows = (np.bincount(at, part).astype(np.float64) for part in _labelled(y, weight))
