@@ -15,7 +15,7 @@ demo: .venv/.product
 	exec $(BIN)/fraudline demo $(ARGS)
 
 test: .venv/.dev
-	exec $(BIN)/pytest $(ARGS)
+	exec $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

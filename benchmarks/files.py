@@ -40,8 +40,14 @@ def streamed(folder, data, bundle, rows):
 
 def show(rows, costs, peers, title):
     lines = [
-        [name, f"{seconds:.1f}", f"{1e6 * cpu / rows:.1f}", f"{peak:,.0f}"]
-        + [f"{seconds / peers[name][0]:.2f}", f"{peak / peers[name][2]:.2f}"]
+        [
+            name,
+            f"{seconds:.1f}",
+            f"{1e6 * cpu / rows:.1f}",
+            f"{peak:,.0f}",
+            f"{seconds / peers[name][0]:.2f}",
+            f"{peak / peers[name][2]:.2f}",
+        ]
         for name, (seconds, cpu, peak) in costs.items()
     ]
     table(title, ["Command", "Seconds", "CPU µs a row", "Peak MB", "Time ratio", "Memory ratio"], lines)

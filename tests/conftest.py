@@ -10,6 +10,7 @@ import pytest
 from features.errors import Failure
 from stream.settings import Settings
 from tests import commands
+from tests.servers import apache_kafka
 from tests.servers.choice import NO_REAL_KAFKA, choose, running_servers
 
 hypothesis.settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -29,6 +30,8 @@ def pytest_configure(config):
         config.stash[SERVER_KIND] = choose()
     except Failure as error:
         raise pytest.UsageError(str(error)) from None
+    if config.stash[SERVER_KIND] != "embedded" and apache_kafka.can_run():
+        apache_kafka.java()  # Fetches the jars once, before the parallel processes would race to.
 
 
 def pytest_report_header(config):

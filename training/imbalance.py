@@ -120,4 +120,4 @@ def _clear_of_links(matrix: Floats, y: Floats, first: Mask, report: Report, both
             links = TomekLinks(sampling_strategy="all" if both else [0])
             links.fit_resample(_places(matrix[distinct[part]]), labels)
             clear[np.delete(part, links.sample_indices_)] = False
-    return np.asarray(clear[np.cumsum(first) - 1], np.bool_)
+    return clear.take(np.cumsum(first) - 1)
