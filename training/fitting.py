@@ -30,6 +30,8 @@ PATIENCE = 100
 """Trees grown past the best validation loss. They stay, as precision goes on rising for a while."""
 _ALIASES = {"learning_rate": "eta", "reg_lambda": "lambda", "random_state": "seed"}
 _DIRECTIONS = {"frauds": 1, "recent": 1, "likeness": 1, "amount_gap": -1}
+_WITHOUT_LABELS = {"max_depth": 12, "eta": 0.025, "lambda": 1, "min_child_weight": 1}
+"""With no known frauds to lean on, slower and deeper trees did better on validation days."""
 _FEW_FRAUDS = 3000
 """With fewer, trees are smaller, and more known frauds or closer ones may never lower a score."""
 
@@ -51,8 +53,10 @@ def parameters(features: Sequence[Feature], frauds: int, given: Params) -> Param
     """The defaults for these features and so many training frauds, under those that the user gave."""
     # A small share of a few features would leave most trees without the one that matters.
     own: Params = {"colsample_bytree": min(max(0.35, 24 / len(features)), 1)}
+    known = np.array([feature.name.startswith("known:") for feature in features])
+    if not known.any():
+        own = {**own, **_WITHOUT_LABELS}
     if frauds < _FEW_FRAUDS:
-        known = np.array([feature.name.startswith("known:") for feature in features])
         directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
         own = {
             "max_depth": 8,
