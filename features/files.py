@@ -28,7 +28,7 @@ class TransactionFile:
         twin = find(identity, "identity")[0] if identity else twin
         self.name = source.name
         self.notices: list[str] = []
-        self._profile = profile
+        self.profile = profile
         self._table = self._open(source)
         self._identities = self._open(twin) if twin else None
         self._check_roles(identity is not None)
@@ -46,7 +46,7 @@ class TransactionFile:
     @property
     def columns(self) -> tuple[str, ...]:
         """In one order, whatever the file's, so that a bundle does not depend on it."""
-        joined = [name for name in self._profile.identity if self._identities and name in self._identities]
+        joined = [name for name in self.profile.identity if self._identities and name in self._identities]
         return tuple(sorted({*self._table.places, *joined} - {*self._wordy}, key=natural))
 
     def require(self, columns: Iterable[str]) -> None:
@@ -55,7 +55,7 @@ class TransactionFile:
         wordy = {self._table.places[name] for name in self._wordy}
         self._table.spell(columns)
         self._wordy = [name for name, at in self._table.places.items() if at in wordy and name not in columns]
-        late = [name for name in columns if name in self._profile.identity and name not in self._table]
+        late = [name for name in columns if name in self.profile.identity and name not in self._table]
         self._table.need((name for name in columns if name not in late), "The bundle needs it.")
         if self._identities:
             self._identities.need(late, "The bundle needs it.")
@@ -86,15 +86,15 @@ class TransactionFile:
         return lacks
 
     def _open(self, source: Source) -> Table:
-        table = Table(source, _named(self._profile), self._profile.secret)
-        if self._profile.blocks:
-            pattern = re.compile(self._profile.blocks)
+        table = Table(source, _named(self.profile), self.profile.secret)
+        if self.profile.blocks:
+            pattern = re.compile(self.profile.blocks)
             cases = ((name, name.upper(), name.lower()) for name in table.places)
             table.spell(filter(None, (next(filter(pattern.fullmatch, forms), None) for forms in cases)))
         return table
 
     def _check_roles(self, identities_named: bool) -> None:
-        profile, table, identities = self._profile, self._table, self._identities
+        profile, table, identities = self.profile, self._table, self._identities
         if profile.time not in table and profile.amount not in table:
             if identities and profile.time in identities:
                 raise BadInput(
@@ -115,7 +115,7 @@ class TransactionFile:
 
     def _survey(self) -> tuple[Doubles, bool, Integers]:
         """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
-        profile = self._profile
+        profile = self.profile
         id_parts, time_parts = [], []
         for cells in self._table.read(_roles(profile)):
             id_parts.append(hashed(cells.ids(profile.id)))
@@ -132,7 +132,7 @@ class TransactionFile:
         return times, ordered, hashes
 
     def _survey_identities(self, table: Table) -> None:
-        profile = self._profile
+        profile = self.profile
         parts = [hashed(cells.ids(profile.id)) for cells in table.read([profile.id])]
         hashes = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
         table.refuse_repeats(profile.id, hashes)
@@ -146,7 +146,7 @@ class TransactionFile:
             self.notices.append(f"Left out of {table.name}: {listed(others)}. {advice}")
 
     def _chunks(self, schema: Schema) -> Iterator[Chunk]:
-        profile = self._profile
+        profile = self.profile
         self._table.spell(schema.position)
         identities = self._identity_rows()
         places = {id_: at for at, id_ in enumerate(identities.ids)} if identities else {}
@@ -159,7 +159,7 @@ class TransactionFile:
             yield Chunk(rows, cells.labels(profile.label))
 
     def _identity_rows(self) -> Rows | None:
-        profile, schema, parts = self._profile, self._profile.identity_schema, []
+        profile, schema, parts = self.profile, self.profile.identity_schema, []
         if self._identities:
             for cells in self._identities.read([profile.id, *schema.texts], schema.numbers):
                 unknown = np.full(cells.count, np.nan)
@@ -167,7 +167,7 @@ class TransactionFile:
         return concatenate(parts) if parts else None
 
     def _messages(self, since: float) -> Iterator[Outgoing]:
-        profile, schema = self._profile, self._profile.identity_schema
+        profile, schema = self.profile, self.profile.identity_schema
         identities: dict[str, bytes] = {}
         if self._identities:
             for cells in self._identities.read([profile.id, *schema.texts], schema.numbers):

@@ -78,7 +78,7 @@ class Dataset:
 
 
 def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Dataset:
-    profile = file._profile
+    profile = file.profile
     if not file.labelled and recipe.reports is None:
         raise BadInput(
             f"{file.name} has no label column {profile.label}, so there is nothing to learn from. "
