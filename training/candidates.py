@@ -58,6 +58,10 @@ class Prepared:
 
 def prepare(data: Dataset, recipe: Recipe, report: Report) -> Prepared:
     split = split_rows(data, recipe)
+    if recipe.reports is not None and len(split.test):
+        # A report made during the test days must not teach the model that is tested on them.
+        data = data.as_reported_by(float(data.time[split.test[0]]), recipe.feed)
+        split = split_rows(data, recipe)
     refuse_leaks(data, split.train, recipe.trusted)
     every = _candidates(data, recipe, split, report)
     by_name = {feature.name: feature for feature in every.features}

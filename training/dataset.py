@@ -1,6 +1,6 @@
 """A whole file in memory, as the feature path saw each of its rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,6 +34,10 @@ class Dataset:
     amount: Doubles
     is_fraud: Floats
     """1, 0, or NaN where unknown."""
+    from_reports: Mask
+    """The rows with no label of their own, whose outcome is the report that stands in the end."""
+    reported_by: float = np.inf
+    """Later reports are not heard of."""
 
     @property
     def profile(self) -> Profile:
@@ -49,7 +53,22 @@ class Dataset:
         return ~np.isnan(self.values.numbers[:, self.sources.numbers.index(known_fraud.FEED)])
 
     def frauds(self, feed: LabelFeed) -> list[KnownFraud]:
+        if feed.reports is not None and self.reported_by < np.inf:
+            made = {
+                id_: [report for report in own if (report.reported_at or 0) <= self.reported_by]
+                for id_, own in feed.reports.items()
+            }
+            feed = replace(feed, reports={id_: own for id_, own in made.items() if own})
         return frauds_among(feed, self.ids, self.time, self.amount, self.keys, self.is_fraud)
+
+    def as_reported_by(self, moment: float, feed: LabelFeed) -> "Dataset":
+        """With the outcomes of earlier rows as their reports stood at that moment."""
+        then = replace(self, reported_by=moment)
+        standing = {f.id for f in then.frauds(feed) if any(spell.end == np.inf for spell in f.spells)}
+        reported = np.array([id_ in standing for id_ in self.ids], np.float32)
+        return replace(
+            then, is_fraud=np.where(self.from_reports & (self.time < moment), reported, self.is_fraud)
+        )
 
     def known(self, frauds: list[KnownFraud], rows: Integers) -> Floats:
         """The known-fraud columns of these rows, had a feed told of just these frauds."""
@@ -91,6 +110,7 @@ def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Datas
         np.empty((file.count, len(sources.categories)), np.int64),
     )
     amount, is_fraud = np.empty(file.count), np.empty(file.count, np.float32)
+    from_reports = np.empty(file.count, np.bool_)
     ids: list[str] = []
     words: dict[int, str] = {}
     for chunk in file.chunks(schema):
@@ -98,10 +118,13 @@ def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Datas
         read = sources.read(backtest.observe(chunk.rows, chunk.is_fraud))
         values.numbers[here], values.codes[here] = read.numbers, read.codes
         amount[here], is_fraud[here] = chunk.rows.amount, _outcomes(chunk, recipe)
+        from_reports[here] = np.isnan(chunk.is_fraud)
         ids += chunk.rows.ids
         words |= chunk.rows.words
         report("Reading", len(ids) / file.count)
-    return Dataset(file.name, file.columns, sources, values, words, ids, file.times, amount, is_fraud)
+    return Dataset(
+        file.name, file.columns, sources, values, words, ids, file.times, amount, is_fraud, from_reports
+    )
 
 
 def _outcomes(chunk: Chunk, recipe: Recipe) -> Floats:

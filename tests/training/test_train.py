@@ -96,6 +96,10 @@ def test_real_reports_stand_in_for_the_label_column(frame, trained, tmp_path):
     reports = {str(row.id): [Report(True, row.time + 7.0 * DAY)] for row in frauds.itertuples()}
     reported = trained_on(frame.drop(columns="fraud"), tmp_path, train_until=40, reports=reports)
     assert (reported.test.scores == trained.test.scores).all()
+    honest = frame[(frame.fraud == 0) & (frame.time < 30 * DAY)].id[:40]
+    reports |= {str(id_): [Report(True, 55.0 * DAY)] for id_ in honest}
+    late = trained_on(frame.drop(columns="fraud"), tmp_path, train_until=40, reports=reports)
+    assert shaped(late.bundle) == shaped(reported.bundle), "reports of the test days shaped the model"
 
 
 @pytest.mark.parametrize(
