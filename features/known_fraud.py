@@ -152,8 +152,7 @@ def _rank(spell: Any) -> tuple[float, float, int]:
 def _shelve(
     shelves: Any, pool: NDArray[np.int32], spells: Any, begin: int, links: Integers
 ) -> NDArray[np.int32]:
-    """A key's shelf is a run in the pool: its length, then its spells by start. pool[0] is the pool's
-    length."""
+    """A key's shelf is a run in the pool: its length, then its spells by rank. pool[0] counts the used."""
     for spell in range(begin, begin + len(links)):
         rank = _rank(spells[spell])
         for key in links[spell - begin]:

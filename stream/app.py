@@ -4,6 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
+import sys
 import tempfile
 from collections.abc import AsyncIterable
 from typing import Any
@@ -30,6 +31,8 @@ def serve(settings: Settings, bundle: Bundle | None, start: Start) -> None:
 
     With no bundle it follows the promoted one.
     """
+    # A batch gives up the interpreter at every read and write, and must not wait 5 ms each time for a chore.
+    sys.setswitchinterval(0.0002)
     worker = Worker(settings, bundle, start)
     with tempfile.TemporaryDirectory(prefix="fraudline-") as folder:
         asyncio.run(_run(worker, settings, folder))

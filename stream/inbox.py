@@ -177,8 +177,7 @@ class Inbox:
         self.assigned = self.positions = None
 
     def close(self) -> None:
-        """Commits and leaves the group, or gives up after a while, since `close` can hang without a
-        broker."""
+        """Commits and leaves the group, or gives up, since `close` can hang without a broker."""
         closing = threading.Thread(target=self._consumer.close, daemon=True)
         closing.start()
         closing.join(5)

@@ -1,5 +1,4 @@
-"""What a worker does once a second beside its batches: say it is alive, measure lag, and close the late
-window."""
+"""A worker's chores, once a second: say that it is alive, measure lag, and close the late window."""
 
 import logging
 import os
@@ -52,12 +51,10 @@ class Upkeep:
         partitions = len(self._worker.inbox.assigned or ())
         with suppress(RedisError):  # The worker's own loop reports Redis.
             info = WorkerInfo(self._name, manifest.id, self._url, partitions, self._namespace.now())
-            self._redis.pipeline().hset(key, self._name, msgspec.json.encode(info)).expire(
-                key, 3600
-            ).execute()
-            if gone := {name.decode() for name in self._redis.hkeys(key)} - {
-                w.name for w in self._namespace.workers()
-            }:
+            self._redis.hset(key, self._name, msgspec.json.encode(info))
+            self._redis.expire(key, 3600)
+            listed = {name.decode() for name in self._redis.hkeys(key)}
+            if gone := listed - {worker.name for worker in self._namespace.workers()}:
                 self._redis.hdel(key, *gone)
 
     def tend(self) -> None:

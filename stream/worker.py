@@ -27,6 +27,7 @@ from stream.store import Rewound, Store
 log = logging.getLogger(__name__)
 
 LONGEST_PAUSE = 5.0
+_FROZEN = 1.5
 _NO_MODEL = "No model is promoted. Run `fraudline model push BUNDLE --promote`, or serve with --bundle."
 _GATED = "The workers are taking in waiting identities and labels, before any transaction."
 
@@ -48,8 +49,12 @@ class Worker:
             rehearse(self._fixed)
 
     def fetch(self) -> Batch:
+        began = time.monotonic()
         with stage("fetch"):
-            return self.inbox.fetch()
+            batch = self.inbox.fetch()
+        # A worker that was frozen has missed its checks, and a topic may have been made anew meanwhile.
+        self.interrupted |= time.monotonic() - began > _FROZEN
+        return batch
 
     def handle(self, batch: Batch) -> None:
         """Outages are waited out. Raises Failure if going on would be wrong."""
@@ -77,8 +82,7 @@ class Worker:
             self.pipeline.process(batch)
         self.inbox.done(batch, self._store.summary if batch.spans else self.namespace.summary())
         self.health.waiting_for = _GATED if self.inbox.gated else None
-        # Reading is no proof that writing works, so an outage ends only when what was waiting has gone
-        # through.
+        # Reading is no proof that writing works, so an outage ends only once the backlog moves.
         if self._pause and (batch.messages["transactions"] or self.inbox.caught_up):
             self._recovered()
         if not self._fixed and time.monotonic() >= self._follow_at:
@@ -137,22 +141,16 @@ class Worker:
         assert self.pipeline and self._store
         now = time.monotonic()
         self._follow_at = now + 0.25
-        promoted = (self._store.models.promotions() or [self.pipeline.scorer.manifest.id])[-1]
-        if promoted == self.pipeline.scorer.manifest.id or (
-            promoted == self._refused[0] and now < self._refused[1]
-        ):
+        served, (refused, until) = self.pipeline.scorer.manifest.id, self._refused
+        promoted = (self._store.models.promotions() or [served])[-1]
+        if promoted == served or (promoted == refused and now < until):
             return
         try:
             scorer = self._store.models.scorer(promoted)
             self._claim(scorer)
         except BadInput as error:
             self._refused = promoted, now + 60
-            log.error(
-                "Refused model %s, and still serving %s: %s",
-                promoted,
-                self.pipeline.scorer.manifest.id,
-                error,
-            )
+            log.error("Refused model %s, and still serving %s: %s", promoted, served, error)
         else:
             self._serve(scorer)
 

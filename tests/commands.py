@@ -43,6 +43,8 @@ class Spawned(subprocess.Popen):
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
+                # A shell has its background jobs ignore Ctrl-C, and their children would inherit that.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
                 **options,
             )
 

@@ -173,8 +173,7 @@ def partitions(client: Consumer, topics: Iterable[str]) -> list[Partition]:
 
 
 def offsets_at(client: Consumer, which: Iterable[Partition], moment: int) -> dict[Partition, int]:
-    """Each partition's offset at OFFSET_BEGINNING, OFFSET_END (past all that is committed), or an epoch
-    ms."""
+    """Each partition's offset at OFFSET_BEGINNING, at OFFSET_END (of what is committed), or an epoch ms."""
     asked = [TopicPartition(topic, number, moment) for topic, number in which]
     answers, deadline = list[TopicPartition](), time.monotonic() + TIMEOUT
     while asked and not answers:

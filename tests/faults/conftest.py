@@ -21,6 +21,7 @@ def broker(tmp_path_factory):
 def traffic(broker, tmp_path_factory):
     folder, bundle = write_files(24_000, tmp_path_factory.mktemp("traffic")), tmp_path_factory.mktemp("model")
     options = ("--trees", 30, "--selection", "none", "--label-delay", f"{LABEL_DAYS}d")
+    options += ("--false-positive-rate", 0.05)  # So that even the first days have alerts.
     commands.run("train", folder, "--out", bundle / "bundle", *options)
     manifest = load_bundle(bundle / "bundle").manifest
     assert manifest.uses("history") and manifest.uses("known")

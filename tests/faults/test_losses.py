@@ -108,6 +108,8 @@ def test_a_topic_that_was_made_anew_is_not_read_from_its_old_offsets(rig):
     rig.ledger.note(longer.rows)
     rig.send(longer.mixed(rig.rng))
     rig.ends()
+    space = rig.namespace
+    rig.wait(lambda: all(space.now() - info.seen > 3 for info in space.workers()), "missed heartbeats")
     worker.send_signal(signal.SIGCONT)
     assert f"Topic {name} was made anew" in last_words(rig, worker)
 
