@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from features import known_fraud
 from features.encoders import Encoder
@@ -122,6 +123,7 @@ def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Datas
         ids += chunk.rows.ids
         words |= chunk.rows.words
         report("Reading", len(ids) / file.count)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the reader's buffers through the fit.
     return Dataset(
         file.name, file.columns, sources, values, words, ids, file.times, amount, is_fraud, from_reports
     )
