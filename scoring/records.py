@@ -1,5 +1,7 @@
 """What is kept about each transaction id, so that nothing is counted twice and nothing late is lost."""
 
+import zlib
+
 import msgspec
 import numpy as np
 
@@ -8,7 +10,7 @@ from features.labels import Report
 from features.profile import Schema
 from features.rows import Integers, Rows, Tokens
 from features.values import public_id
-from scoring.decisions import Listed, Score
+from scoring.decisions import Alert, Listed, Score
 
 
 class Waiting(msgspec.Struct, array_like=True, gc=False):
@@ -36,9 +38,18 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     joined: bool = False
     """Whether they came in a message of their own."""
     alert: bytes | None = None
+    """Its message, deflated: as plain text, alerts would be a tenth of all that is stored."""
     reports: list[Report] | None = None
     listed: Listed | None = None
     waiting: Waiting | None = None
+
+    def set_alert(self, alert: Alert) -> None:
+        # A small window and table make the packer quick to set up, and a message is small.
+        packer = zlib.compressobj(level=1, wbits=11, memLevel=4)
+        self.alert = packer.compress(msgspec.json.encode(alert)) + packer.flush()
+
+    def alert_message(self) -> bytes:
+        return zlib.decompress(self.alert or b"")
 
     def decision(self, id_: str) -> Score:
         return Score(public_id(id_), self.score, self.flagged, self.revision, self.model, self.listed)

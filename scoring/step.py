@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 
-import msgspec
 import numpy as np
 
 from features.decoding import Rejected
@@ -194,7 +193,7 @@ def _decide(
     if alerted := [row for row, record in enumerate(records) if record.flagged or record.alert]:
         decisions = [records[row].decision(rows.ids[row]) for row in alerted]
         for row, alert in zip(alerted, explain(scorer, scored, state.known, alerted, decisions), strict=True):
-            records[row].alert = msgspec.json.encode(alert)
+            records[row].set_alert(alert)
     outcome.changed.update(decided)
     outcome.decided += decided
     return scored

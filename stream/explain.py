@@ -32,7 +32,7 @@ def explanation(namespace: Namespace, typed: str) -> Explanation:
             "was rejected (see `fraudline dead-letters list`), or is older than the profile's horizon."
         )
     store = Store(namespace, profile)
-    alert = decode_alert(record.alert) if record.alert else None
+    alert = decode_alert(record.alert_message()) if record.alert else None
     for scorer, served in store.recall([id_], [record]):
         scored = scorer.score(served)
         if not alert:

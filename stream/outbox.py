@@ -62,7 +62,7 @@ class Outbox:
             for id_, record in decided:
                 produce(self._scores, encode(record.decision(id_)), id_)
                 if record.alert:
-                    produce(self._alerts, record.alert, id_)
+                    produce(self._alerts, record.alert_message(), id_)
 
     def confirm(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
         """Sends the dead letters too. Raises KafkaException if anything may not have been delivered."""
