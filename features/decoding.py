@@ -6,13 +6,14 @@ import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from operator import getitem
+from itertools import repeat
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
 import orjson
 
-from features.key_order import KeyOrder
+from features.key_order import KeyOrder, Picked
 from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens
@@ -105,15 +106,15 @@ class Decoder:
         self._paths = {name: name.split(".") for name in columns if "." in name}
         # Kaggle's test file spells id_01 as id-01.
         self._aliases = {name.replace("_", "-"): name for name in profile.identity if "_" in name}
-        texts = dict.fromkeys((*schema.texts, profile.time, profile.id))
-        self._absent = dict.fromkeys(schema.numbers, math.nan) | texts
-        self._order, self._unsampled = KeyOrder(self._absent, self._aliases), _SAMPLE_EVERY
+        self._roles = profile.id, profile.time, profile.amount
+        self._order = KeyOrder(schema.numbers, schema.texts, self._roles, self._aliases)
+        self._unsampled = _SAMPLE_EVERY
 
     def transactions(self, messages: Sequence[bytes | None]) -> Decoded:
-        return self._decode(messages, self.schema.position[self.profile.amount])
+        return self._decode(messages, paying=True)
 
     def identities(self, messages: Sequence[bytes | None]) -> Decoded:
-        return self._decode(messages, None)
+        return self._decode(messages, paying=False)
 
     def label(self, message: bytes | None) -> tuple[str, Report]:
         """Raises Rejected."""
@@ -126,33 +127,32 @@ class Decoder:
         at = None if math.isnan(reported_at) else self._in_range("reported_at", reported_at, document)
         return id_, Report(fraud == 1, at, source and source.lower())
 
-    def _decode(self, messages: Sequence[bytes | None], amount_at: int | None) -> Decoded:
+    def _decode(self, messages: Sequence[bytes | None], paying: bool) -> Decoded:
         words: dict[int, str] = {}
         plain, secret = Tokens(words), Tokens(words, secret=True)
-        tables = [secret if hidden else plain for hidden in self._secret]
+        tables = [(secret if hidden else plain).__getitem__ for hidden in self._secret]
         width, read_time = len(self.schema.numbers), self.profile.clock.read
         earliest, latest = self.profile.times
         pack_numbers, pack_tokens, paid = self._pack_numbers, self._pack_tokens, (math.nan, math.nan)
         kept, ids, payments, numbers, tokens = [], [], [], [], []
         rejects: dict[int, Rejected] = {}
-        for at, values in self._values(messages, rejects):
+        for at, (own_numbers, texts, (own_id, when, sum_)) in self._values(messages, rejects):
             try:
-                id_ = _short_text(values[-1])
-                if amount_at is not None:
-                    paid = read_time(values[-2]), number_of(values[amount_at])
+                if (id_ := _short_text(own_id)) is None or type(own_id) is bool:
+                    raise ValueError
+                if paying:
+                    paid = read_time(when), number_of(sum_)
                     if not earliest <= paid[0] <= latest or paid[1] != paid[1]:
                         raise ValueError
-                    if type(values[-2]) is bool or type(values[amount_at]) is bool:
+                    if type(when) is bool or type(sum_) is bool:
                         raise ValueError
-                if id_ is None or type(values[-1]) is bool:
-                    raise ValueError
                 try:
-                    row_numbers = pack_numbers(*values[:width])
+                    row_numbers = pack_numbers(*own_numbers)
                 except (struct.error, OverflowError):
-                    row_numbers = self._odd_numbers(values[:width])
-                row_tokens = pack_tokens(*map(getitem, tables, values[width:]))
+                    row_numbers = self._odd_numbers(own_numbers)
+                row_tokens = pack_tokens(*map(call, tables, texts))
             except (TypeError, ValueError):
-                rejects[at] = self._fault(messages[at], paying=amount_at is not None)
+                rejects[at] = self._fault(messages[at], paying)
                 continue
             kept.append(at)
             ids.append(id_)
@@ -168,8 +168,8 @@ class Decoder:
 
     def _values(
         self, messages: Sequence[bytes | None], rejects: dict[int, Rejected]
-    ) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        """Each readable message's place, with its numbers, texts, time and id as they were written."""
+    ) -> Iterator[tuple[int, Picked]]:
+        """Each readable message's place and values."""
         read, samples = self._order.reader, list[list[str]]()
         for at, message in enumerate(messages):
             self._unsampled += 1
@@ -189,7 +189,9 @@ class Decoder:
             if len(samples) < _MOST_SAMPLES and (self._unsampled >= _SAMPLE_EVERY or read):
                 samples.append(list(document))
                 self._unsampled = 0
-            yield at, tuple(map(document.get, self._absent, self._absent.values()))
+            get, schema = document.get, self.schema
+            numbers, texts = tuple(map(get, schema.numbers, repeat(math.nan))), tuple(map(get, schema.texts))
+            yield at, (numbers, texts, tuple(map(get, self._roles)))
         # Learning can take some milliseconds, which only a busy worker wins back.
         self._order.learn(samples if len(messages) >= _BUSY else ())
 

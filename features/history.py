@@ -38,17 +38,18 @@ class History:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         tracked = len(profile.tracked)
+        # Most clients have made one transaction, which leaves all after `count` at zero, and so unstored.
         self.life = np.dtype(
             [
-                ("count", "<u4"),
-                ("first", "<f8"),
                 ("latest", "<f8"),
                 ("amount", "<f4"),
                 ("mean", "<f4"),
-                ("variance", "<f4"),
-                ("recent", "<f4", (len(WINDOWS),)),
                 ("means", "<f4", (max(tracked, 1),)),
                 ("seen", "u1", (max(tracked, 1),)),
+                ("count", "<u4"),
+                ("span", "<f8"),  # From the first transaction to the latest.
+                ("variance", "<f4"),
+                ("recent", "<f4", (len(WINDOWS),)),  # The counts as the latest transaction saw them.
             ]
         )
         self.words = dict(WORDS)
@@ -119,10 +120,11 @@ def _read(life: Any, time: float, amount: float, tracked: Floats, out: Floats) -
     gap = max(time - life.latest, 0.0)
     out[TRANSACTIONS] = life.count
     for window in range(len(WINDOWS)):
-        out[RECENT + window] = life.recent[window] * np.exp(-gap / WINDOWS[window])
+        weight = life.recent[window] + np.float32(life.count > 0)
+        out[RECENT + window] = weight * np.exp(-gap / WINDOWS[window])
     if life.count == 0:
         return
-    out[SINCE_FIRST] = max(time - life.first, 0.0)
+    out[SINCE_FIRST] = max(time - life.latest + life.span, 0.0)
     out[SINCE_LATEST] = gap
     out[MEAN] = life.mean
     # A cent keeps the ratios finite: XGBoost refuses infinity.
@@ -139,8 +141,8 @@ def _read(life: Any, time: float, amount: float, tracked: Floats, out: Floats) -
 
 @compiled
 def _add(life: Any, time: float, amount: float, tracked: Floats, read: Floats) -> None:
-    if life.count == 0:
-        life.first = time
+    if life.count:
+        life.span += time - life.latest
     life.count += 1
     # Not the greater of the two: a time far ahead would freeze the gaps until the clock caught up.
     life.latest = time
@@ -149,7 +151,7 @@ def _add(life: Any, time: float, amount: float, tracked: Floats, read: Floats) -
     life.mean += step / life.count
     life.variance = max(life.variance + (step * (amount - life.mean) - life.variance) / life.count, 0.0)
     for window in range(len(WINDOWS)):
-        life.recent[window] = read[RECENT + window] + 1
+        life.recent[window] = read[RECENT + window]
     for column in range(len(tracked)):
         if not np.isnan(tracked[column]):
             # Past 255 values the mean becomes a moving one.

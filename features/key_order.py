@@ -4,17 +4,21 @@ msgspec reads JSON into a Struct twice as fast as anything reads it into a dict 
 but only if the fields are in the message's order: with shuffled keys it is several times slower.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
-from operator import attrgetter
+from operator import itemgetter
 from typing import Any
 
 import msgspec
 
-Reader = Callable[[bytes], tuple[Any, ...]]
-"""Gives the values of the wanted columns. Raises ValueError for a message that it was not made for."""
+Values = tuple[Any, ...]
+Picked = tuple[Values, Values, Values]
+"""A message's numbers, its texts, and its id, time and amount, as written. An absent number is NaN."""
+Reader = Callable[[bytes], Picked]
+"""Raises ValueError for a message that it was not made for."""
 
 _Scalar = int | float | str | bool | None
 _MOST_KEYS = 2000
@@ -23,9 +27,11 @@ _PATIENCE = 500
 
 
 class KeyOrder:
-    def __init__(self, wanted: Mapping[str, float | None], barred: Collection[str]) -> None:
-        """`wanted` gives each column's value where it is absent. A reader refuses the `barred` keys."""
-        self._wanted, self._barred = wanted, barred
+    def __init__(
+        self, numbers: Sequence[str], texts: Sequence[str], roles: Sequence[str], barred: Collection[str]
+    ) -> None:
+        """`roles` names the id, time and amount. A reader refuses the `barred` keys."""
+        self._numbers, self._texts, self._roles, self._barred = numbers, texts, roles, barred
         self.reader: Reader | None = None
         self._start_over()
 
@@ -57,13 +63,20 @@ class KeyOrder:
         if len(self._before) > _MOST_KEYS:
             return
         try:
-            order = list(dict.fromkeys([*TopologicalSorter(self._before).static_order(), *self._wanted]))
+            wanted = *self._numbers, *self._texts, *self._roles
+            order = list(dict.fromkeys([*TopologicalSorter(self._before).static_order(), *wanted]))
             names = {f"f{at}": key for at, key in enumerate(order)}
-            fields = [(name, _Scalar, self._wanted.get(key)) for name, key in names.items()]
+            absent = dict.fromkeys(self._numbers, math.nan)
+            fields = [(name, _Scalar, absent.get(key)) for name, key in names.items()]
             kind = msgspec.defstruct("Message", fields, rename=names, forbid_unknown_fields=True, gc=False)
         except (CycleError, ValueError):  # The orders conflict, or a key holds a character that msgspec bars.
             return
         self._rank, self._hopeless = {key: at for at, key in enumerate(order)}, False
-        decode = msgspec.json.Decoder(kind).decode
-        pick = attrgetter(*(f"f{self._rank[key]}" for key in self._wanted))
-        self.reader = lambda message: pick(decode(message))
+        decode, astuple = msgspec.json.Decoder(kind).decode, msgspec.structs.astuple
+        numbers, texts, roles = map(self._picker, (self._numbers, self._texts, self._roles))
+        # Picking from a tuple is twice as fast as picking attributes.
+        self.reader = lambda message: (numbers(every := astuple(decode(message))), texts(every), roles(every))
+
+    def _picker(self, keys: Sequence[str]) -> Callable[[Values], Values]:
+        places = [self._rank[key] for key in keys]
+        return itemgetter(*places) if len(places) > 1 else lambda every: tuple(every[at] for at in places)

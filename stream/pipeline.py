@@ -28,7 +28,7 @@ Rejects = list[tuple[Message, Rejected]]
 _SILENCE = 7 * DAY
 """A feed is silent when its newest fraud is this much older than the delay that the model was trained for."""
 _PART = 2000
-"""A larger batch is stored in parts of so many messages, each while the next is being decoded."""
+"""A larger batch is stored in parts of so many messages, so that Redis and the worker can work at once."""
 
 
 def _parts(batch: Batch) -> list[Batch]:
@@ -64,24 +64,30 @@ class Pipeline:
 
     def process(self, batch: Batch) -> None:
         """Returns only once every output of the batch is on the broker."""
-        parts, done = _parts(batch), []
-        ready: dict[int, tuple[Events, dict[str, list[Message]], Rejects]] = {}
+        parts, done = _parts(batch), list[tuple[Batch, Outcome, Rejects]]()
+        ready: list[tuple[Events, dict[str, list[Message]], Rejects]] = []
 
         def decode(at: int) -> None:
-            if at < len(parts) and at not in ready:
+            if at < len(parts):
                 with stage("decode"):
-                    ready[at] = self._decode(parts[at])
+                    ready.append(self._decode(parts[at]))
+
+        def publish() -> None:
+            if done:
+                with stage("publish"):
+                    self._outbox.send(done[-1][1].decided)
 
         decode(0)
         for at, part in enumerate(parts):
-            events, origins, rejects = ready.pop(at)
+            events, origins, rejects = ready.pop()
             with stage("decide"):
                 step, labels_at = Step(self.scorer, events), list(map(_place, origins["labels"]))
-                outcome = self._store.apply_once(step, part.spans, labels_at, partial(decode, at + 1))
+                outcome = self._store.apply_once(
+                    step, part.spans, labels_at, [publish, partial(decode, at + 1)]
+                )
                 rejects += [(origins[topic][row], reject) for topic, row, reject in outcome.rejects]
-            with stage("publish"):
-                self._outbox.send(outcome.decided)
             done.append((part, outcome, rejects))
+        publish()
         with stage("publish"):
             self._outbox.confirm([reject for _, _, rejects in done for reject in rejects])
         for counted in done:

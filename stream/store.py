@@ -4,7 +4,7 @@ import hashlib
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -21,6 +21,7 @@ from stream import metrics
 from stream.clients.kafka import Partition
 from stream.clients.lists import Lists
 from stream.clients.namespace import Namespace, Summary, offset_field
+from stream.clients.redis import Command, exchange
 from stream.fraud_log import GRACE, FraudLog
 from stream.models import Models
 
@@ -48,19 +49,20 @@ class Store:
         step: Step,
         spans: Spans | None,
         labels_at: Sequence[tuple[Partition, int]] = (),
-        meanwhile: Callable[[], object] = lambda: None,
+        chores: Iterable[Callable[[], object]] = (),
     ) -> Outcome:
         """Returns once the outcome is stored. After Rewound or a Redis error, it may or may not be.
 
         A backfill has no `spans`, and keeps nothing for late identities. `labels_at` places each label.
-        `meanwhile` is called while Redis writes, and again at each retry.
+        Of the two `chores`, the first is done while Redis reads and the second while it writes.
         """
         history, key = step.scorer.sources.history, self.namespace.key
         record_prefix, hexes = key("t:"), step.history_keys.tobytes().hex().encode()
         keys = [f"{record_prefix}{id_}".encode() for id_ in step.ids]
         keys += np.strings.add(key("h:").encode(), np.frombuffer(hexes, "S16")).tolist()
+        chores = iter(chores)
         while True:
-            read = self._read(keys)
+            read = self._read(keys, next(chores, None))
             stored, offset = zip(step.ids, read, strict=False), self.summary.offset
             state = State(
                 {id_: decode_record(record) for id_, record in stored if record},
@@ -74,7 +76,7 @@ class Store:
             changed = outcome.changed.get
             written = [encode_record(record) if (record := changed(id_)) else b"" for id_ in step.ids]
             command = self._write(outcome, spans, keys, read, written + history.pack(state.histories))
-            while (answer := self._send(command, meanwhile)) == b"wait":
+            while (answer := exchange(self._redis, [command], next(chores, None))) == b"wait":
                 time.sleep(0.005)
             if answer == b"done":
                 return outcome
@@ -82,29 +84,17 @@ class Store:
                 raise Rewound
             metrics.CONFLICTS.inc()
 
-    def _read(self, keys: list[bytes]) -> list[bytes]:
+    def _read(self, keys: list[bytes], meanwhile: Callable[[], object] | None) -> list[bytes]:
         """The keys' values, empty where there is none, and the summary as of the same instant."""
-        with self._redis.pipeline() as pipe:
-            pipe.hgetall(self.namespace.key("state"))
-            fields, *found = (pipe.mget(keys) if keys else pipe).execute()
-        self.summary = self.namespace.checked(fields)
+        state = self.namespace.key("state")
+        reads: list[Command] = [("HGETALL", state), ("MGET", *keys)] if keys else [("HGETALL", state)]
+        fields, *found = exchange(self._redis, [("MULTI",), *reads, ("EXEC",)], meanwhile)
+        self.summary = self.namespace.checked(dict(zip(fields[::2], fields[1::2], strict=True)))
         return [value or b"" for values in found for value in values]
-
-    def _send(self, command: list[object], meanwhile: Callable[[], object]) -> object:
-        connection = self._redis.connection_pool.get_connection()
-        try:
-            connection.send_command(*command)
-            meanwhile()
-            return connection.read_response()
-        except BaseException:
-            connection.disconnect()  # Its answer may still come.
-            raise
-        finally:
-            self._redis.connection_pool.release(connection)
 
     def _write(
         self, outcome: Outcome, spans: Spans | None, keys: list[bytes], read: list[bytes], values: list[bytes]
-    ) -> list[object]:
+    ) -> Command:
         """The command that commit.lua describes."""
         key, scored = self.namespace.key, len(outcome.scored.scores) if outcome.scored else 0
         batches = {} if spans is None else outcome.recent
@@ -128,7 +118,7 @@ class Store:
         frauds = msgspec.msgpack.encode(outcome.frauds) if outcome.frauds else b""
         pages = [part for batch in kept.values() for page in batch.items() for part in page]
         names = [key("state"), key("turn"), key("frauds"), key("recent"), *keys]
-        return [
+        return (
             "EVAL",
             _COMMIT,
             len(names),
@@ -137,7 +127,7 @@ class Store:
             frauds,
             b"".join(values),
             *pages,
-        ]
+        )
 
     def recall(self, ids: list[str], records: list[Record]) -> list[tuple[Scorer, Observed]]:
         """The served inputs of those transactions that are still kept, grouped by their model."""

@@ -1,8 +1,10 @@
 """A connection to one Redis primary, given by address or found through Sentinel."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -11,6 +13,8 @@ from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError, Sentinel
 
 from features.errors import BadInput
+
+Command = tuple[str | int | bytes, ...]
 
 TIMEOUT = 10.0
 NO_CLUSTER = (
@@ -68,6 +72,28 @@ def _through_sentinel(url: str, options: dict[str, Any]) -> Any:
     named = (urlsplit(f"//{host}") for host in hosts.split(","))
     addresses = [(host.hostname or "localhost", host.port or 26379) for host in named]
     return Sentinel(addresses, sentinel_kwargs=own).master_for(service, **primary)
+
+
+def exchange(client: Any, commands: Sequence[Command], meanwhile: Callable[[], object] | None = None) -> Any:
+    """The answer to the last command. `meanwhile` is called while Redis works on them.
+
+    The client's own pipeline cannot do that, and spends longer on each argument than Redis does.
+    """
+    connection = client.connection_pool.get_connection()
+    try:
+        connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
+        if meanwhile:
+            meanwhile()
+        *_, answer = (connection.read_response() for _ in commands)
+    except BaseException:
+        connection.disconnect()  # Answers may still come.
+        raise
+    finally:
+        client.connection_pool.release(connection)
+    for part in answer if commands[-1] == ("EXEC",) else ():
+        if isinstance(part, redis.RedisError):
+            raise part
+    return answer
 
 
 def check_server(client: Any) -> None:
