@@ -16,7 +16,7 @@ import orjson
 from features.key_order import KeyOrder, Picked
 from features.labels import Report
 from features.profile import Profile, Schema
-from features.rows import Rows, Tokens
+from features.rows import Rows, Tokens, blank_rows
 from features.values import LARGEST, number_of, text_of
 
 MAX_BYTES = 256 * 1024
@@ -25,7 +25,7 @@ MAX_TEXT = 200
 """Characters in an id or a label's source."""
 _SAMPLE_EVERY, _MOST_SAMPLES = 1024, 8
 """How often a message's key order is looked at, and how many times in one batch at most."""
-_BUSY = 200
+_BUSY = 20
 
 Value = TypeVar("Value")
 Document = dict[str, Any]
@@ -109,6 +109,7 @@ class Decoder:
         self._roles = profile.id, profile.time, profile.amount
         self._order = KeyOrder(schema.numbers, schema.texts, self._roles, self._aliases)
         self._unsampled = _SAMPLE_EVERY
+        self._nothing = Decoded(blank_rows(schema, []), [], {})
 
     def transactions(self, messages: Sequence[bytes | None]) -> Decoded:
         return self._decode(messages, paying=True)
@@ -128,6 +129,8 @@ class Decoder:
         return id_, Report(fraud == 1, at, source and source.lower())
 
     def _decode(self, messages: Sequence[bytes | None], paying: bool) -> Decoded:
+        if not messages:
+            return self._nothing
         words: dict[int, str] = {}
         plain, secret = Tokens(words), Tokens(words, secret=True)
         tables = [(secret if hidden else plain).__getitem__ for hidden in self._secret]

@@ -1,25 +1,53 @@
 """Client and link keys: 64-bit hashes of a transaction's values, and the words that name them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from features.clock import DAY
 from features.compiled import compiled
 from features.errors import BadInput
-from features.profile import CLIENT, SINCE, Profile, column_of
-from features.rows import Floats, Integers, Mask, Rows
+from features.profile import CLIENT, SINCE, Profile, Schema, column_of
+from features.rows import Doubles, Floats, Integers, Mask, Rows
 from features.values import conceal, number_of, text_of, token_of
 
 ABSENT = 0
 """A link that the transaction does not have: all its parts are missing, or all its identity parts."""
 
 
-def codes_of(numbers: Floats) -> Integers:
-    """Numbers as tokens: equal exactly where the numbers are, and 0 where they are missing."""
-    bits = (numbers + np.float32(0)).view(np.uint32)  # Adding zero turns -0 into 0.
-    return np.where(np.isnan(numbers), 0, bits.astype(np.int64) + 1)
+@compiled
+def code_of(number: np.float32) -> np.int64:
+    """A number as a token: equal exactly where the numbers are, and 0 where it is missing."""
+    bits = np.float32(number + np.float32(0)).view(np.uint32)  # Adding zero turns -0 into 0.
+    return np.int64(0 if np.isnan(number) else np.int64(bits) + 1)
+
+
+class Codes:
+    """Reads some columns of a schema as tokens. Those marked in `since` are first taken from the day."""
+
+    def __init__(self, schema: Schema, columns: Sequence[str], since: Sequence[bool] | None = None) -> None:
+        self._places = np.array([schema.position[column] for column in columns], np.int64)
+        self._text = np.array([column in schema.texts for column in columns], np.bool_)
+        self._since = np.array(since or [False] * len(columns), np.bool_)
+
+    def of(self, rows: Rows) -> Integers:
+        return _gather(rows.time, rows.numbers, rows.tokens, self._places, self._text, self._since)
+
+
+@compiled
+def _gather(
+    time: Doubles, numbers: Floats, tokens: Integers, places: Integers, text: Mask, since: Mask
+) -> Integers:
+    codes = np.empty((len(time), len(places)), np.int64)
+    for row in range(len(time)):
+        day = np.float32(time[row] // DAY)
+        for at, place in enumerate(places):
+            if text[at]:
+                codes[row, at] = tokens[row, place]
+            else:
+                codes[row, at] = code_of(day - numbers[row, place] if since[at] else numbers[row, place])
+    return codes
 
 
 def number_text(number: float) -> str:
@@ -50,9 +78,8 @@ class Keys:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
         parts = profile.key_parts
-        self._texts = [at for at, part in enumerate(parts) if profile.is_text(column_of(part))]
-        self._numbers = [at for at in range(len(parts)) if at not in self._texts]
-        self._since = np.array([parts[at].startswith(SINCE) for at in self._numbers], np.bool_)
+        self._client = np.array([parts.index(part) for part in profile.client])
+        self._coders: dict[Schema, Codes] = {}
         self._member = np.array([[part in key for part in parts] for key in profile.keys.values()])
         late = self._member & [column_of(part) in profile.identity for part in parts]
         self._needed = np.where(late.any(axis=1, keepdims=True), late, self._member)
@@ -65,21 +92,15 @@ class Keys:
 
     def partial(self, rows: Rows) -> Mask:
         """Whether a part of the client is missing, so that its key may pool strangers."""
-        partial = np.zeros(len(rows), np.bool_)
-        for column in map(column_of, self.profile.client):
-            partial |= (
-                rows.token(column) == 0 if self.profile.is_text(column) else np.isnan(rows.number(column))
-            )
+        partial: Mask = ~self._codes(rows).take(self._client, axis=1).all(axis=1)  # type: ignore[assignment]
         return partial
 
     def _codes(self, rows: Rows) -> Integers:
-        place = [rows.schema.position[column_of(part)] for part in self.profile.key_parts]
-        codes = np.empty((len(rows), len(place)), np.int64)
-        codes[:, self._texts] = rows.tokens[:, [place[at] for at in self._texts]]
-        numbers = rows.numbers[:, [place[at] for at in self._numbers]]
-        days = (rows.time // DAY).astype(np.float32)[:, None]
-        codes[:, self._numbers] = codes_of(np.where(self._since, days - numbers, numbers))
-        return codes
+        if not (coder := self._coders.get(rows.schema)):
+            parts = self.profile.key_parts
+            columns, since = list(map(column_of, parts)), [part.startswith(SINCE) for part in parts]
+            coder = self._coders[rows.schema] = Codes(rows.schema, columns, since)
+        return coder.of(rows)
 
     def fields(self, rows: Rows) -> list[dict[str, str]]:
         """Each row's key parts and shown columns as text, leaving out the missing."""
@@ -96,8 +117,8 @@ class Keys:
     def of_fields(self, name: str, fields: Mapping[str, str]) -> int:
         codes = np.zeros((1, len(self.profile.key_parts)), np.int64)
         for part, text in fields.items():
-            at = self.profile.key_parts.index(part)
-            codes[0, at] = token_of(text) if at in self._texts else codes_of(np.array([text], np.float32))[0]
+            code = token_of(text) if self.profile.is_text(column_of(part)) else code_of(np.float32(text))
+            codes[0, self.profile.key_parts.index(part)] = code
         keys = mix(codes, self._member, self._needed, self._seeds)
         return int(keys[0, list(self.profile.keys).index(name)])
 

@@ -10,7 +10,7 @@ import numpy as np
 from features import known_fraud
 from features.clock import DAY, HOUR, span_words
 from features.history import History
-from features.keys import Keys, codes_of, describe, subject
+from features.keys import Codes, Keys, describe, subject
 from features.profile import Profile, Schema, Split, column_of
 from features.rows import Floats, Integers, Rows
 from features.values import LARGEST, token_of
@@ -60,14 +60,15 @@ class Sources:
     def __init__(self, profile: Profile, schema: Schema) -> None:
         self.profile, self.schema = profile, schema
         self.keys, self.history = Keys(profile), History(profile)
-        self._coded = [name for name in schema.numbers if name in profile.coded]
+        coded = [name for name in schema.numbers if name in profile.coded]
+        self._codes = Codes(schema, [*schema.texts, *coded])
         self._splits = {name: split for name, split in profile.splits.items() if split.column in schema.texts}
         self._split_numbers = [name for name, split in self._splits.items() if split.numeric]
         self._split_texts = [name for name, split in self._splits.items() if not split.numeric]
         self.known = known_fraud.feature_names(profile)
         self.numbers = (*schema.numbers, *DERIVED, *self._split_numbers, *self.history.names, *self.known)
         keys = (f"key:{name}" for name in profile.keys)
-        self.categories = (*schema.texts, *self._coded, *self._split_texts, *keys)
+        self.categories = (*schema.texts, *coded, *self._split_texts, *keys)
         self._families = {
             f"{family}:{key}:{name}": (key, name)
             for family, names in (("history", self.history.words), ("known", known_fraud.WORDS))
@@ -82,17 +83,17 @@ class Sources:
         derived = [np.log1p(size), np.round(size % 1, 3), rows.time % DAY // HOUR, self.keys.partial(rows)]
         cut = self._cut_all(rows)
         derived += [cut[name] for name in self._split_numbers]
-        coded = codes_of(rows.numbers[:, [self.schema.position[name] for name in self._coded]])
         texts = [cut[name][:, None] for name in self._split_texts]
         numbers = [rows.numbers, np.array(derived, np.float32).T, observed.history, observed.known]
-        codes = [rows.tokens, coded, *texts, observed.keys]
-        return Values(np.ascontiguousarray(np.hstack(numbers)), np.ascontiguousarray(np.hstack(codes)))
+        codes = [self._codes.of(rows), *texts, observed.keys]
+        return Values(*(np.ascontiguousarray(np.concatenate(parts, axis=1)) for parts in (numbers, codes)))
 
     def _cut_all(self, rows: Rows) -> dict[str, np.ndarray]:
         cut: dict[str, np.ndarray] = {}
         for column in dict.fromkeys(split.column for split in self._splits.values()):
-            tokens, at = np.unique(rows.token(column), return_inverse=True)
-            texts = [rows.words.get(token, "") for token in tokens.tolist()]
+            tokens = sorted(set(rows.token(column).tolist()))
+            at = np.array(tokens, np.int64).searchsorted(rows.token(column))
+            texts = [rows.words.get(token, "") for token in tokens]
             for name, split in self._splits.items():
                 if split.column != column:
                     continue

@@ -55,6 +55,12 @@ class Rows:
         self.words.update(identities.words)
 
 
+def blank_rows(schema: Schema, ids: list[str]) -> Rows:
+    """Rows at time 0, with every column missing."""
+    zeros, numbers = np.zeros(len(ids)), np.full((len(ids), len(schema.numbers)), np.nan, np.float32)
+    return Rows(schema, ids, zeros, zeros, numbers, np.zeros((len(ids), len(schema.texts)), np.int64), {})
+
+
 def concatenate(batches: Sequence[Rows]) -> Rows:
     return Rows(
         batches[0].schema,

@@ -11,8 +11,8 @@ from features.errors import BadInput
 from features.rows import Doubles, Floats
 from scoring.booster import xgboost
 
-_ABREAST = 32
-"""Rows that go down a tree together, so that the processor overlaps their memory reads."""
+_ABREAST = 128
+"""Pairs of a row and a tree that go down together, so that the processor overlaps their memory reads."""
 
 # A row is laid out twice, with missing values as -inf and then as +inf, and `column` picks the copy that
 # sends them the node's default way. The right child follows the left. A leaf is its own left child.
@@ -108,22 +108,26 @@ def _spread(row: Floats, out: Floats) -> None:
 @compiled
 def _walk(matrix: Floats, nodes: Any, trees: Any) -> Doubles:
     margins = np.zeros(len(matrix))
-    block = np.empty((_ABREAST, 2 * matrix.shape[1]), np.float32)
-    place = np.empty(_ABREAST, np.uint32)
+    block = np.empty((min(_ABREAST, len(matrix)), 2 * matrix.shape[1]), np.float32)
+    places = np.empty(_ABREAST, np.uint32)
     for first in range(0, len(matrix), _ABREAST):
         count = min(_ABREAST, len(matrix) - first)
-        sums = margins[first : first + count]
+        sums, together = margins[first : first + count], _ABREAST // count
+        place = places[: together * count].reshape(together, count)
         for row in range(count):
             _spread(matrix[first + row], block[row])
-        for tree in trees:
-            for row in range(count):
-                place[row] = tree.root
-            for _ in range(tree.depth):
+        for start in range(0, len(trees), together):
+            group, depth = trees[start : start + together], 0
+            for tree in range(len(group)):
+                place[tree], depth = group[tree].root, max(depth, group[tree].depth)
+            for _ in range(depth):
+                for tree in range(len(group)):
+                    for row in range(count):
+                        node = nodes[place[tree, row]]
+                        place[tree, row] = node.left + np.uint32(block[row, node.column] >= node.threshold)
+            for tree in range(len(group)):
                 for row in range(count):
-                    node = nodes[place[row]]
-                    place[row] = node.left + np.uint32(block[row, node.column] >= node.threshold)
-            for row in range(count):
-                sums[row] += nodes[place[row]].value
+                    sums[row] += nodes[place[tree, row]].value
     return margins
 
 

@@ -1,14 +1,15 @@
 """What is kept about each transaction id, so that nothing is counted twice and nothing late is lost."""
 
 import zlib
+from functools import cache
 
 import msgspec
 import numpy as np
 
-from features.keys import codes_of, mix
+from features.keys import Codes, mix
 from features.labels import Report
 from features.profile import Schema
-from features.rows import Integers, Rows, Tokens
+from features.rows import Integers, Mask, Rows, Tokens
 from features.values import public_id
 from scoring.decisions import Alert, Listed, Score
 
@@ -61,10 +62,14 @@ decode_record = msgspec.msgpack.Decoder(Record).decode
 
 def identity_hashes(rows: Rows, identity: Schema) -> Integers:
     """Equal for equal identity values, whether they came inline or alone. 0 where all are missing."""
-    numbers, tokens = rows.numbers[:, : len(identity.numbers)], rows.tokens[:, : len(identity.texts)]
-    codes = np.ascontiguousarray(np.hstack([codes_of(numbers), tokens]))
-    every = np.ones((1, codes.shape[1]), np.bool_)
-    return mix(codes, every, every, np.zeros(1, np.int64))[:, 0] * bool(every.size)
+    coder, every = _identity_coder(identity)
+    return mix(coder.of(rows), every, every, np.zeros(1, np.int64))[:, 0] * bool(every.size)
+
+
+@cache
+def _identity_coder(identity: Schema) -> tuple[Codes, Mask]:
+    """It serves transactions too, since every schema starts with the identity's columns."""
+    return Codes(identity, identity.numbers + identity.texts), np.ones((1, len(identity.position)), np.bool_)
 
 
 def to_waiting(identities: Rows, row: int) -> Waiting:

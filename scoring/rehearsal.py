@@ -2,21 +2,12 @@
 
 import gc
 
-import numpy as np
-
 from features.known_fraud import KnownFrauds
 from features.labels import Report
-from features.profile import Schema
-from features.rows import Rows
+from features.rows import blank_rows
 from scoring.decisions import Listed
 from scoring.scorer import Scorer
 from scoring.step import Events, State, Step
-
-
-def blank_rows(schema: Schema, ids: list[str]) -> Rows:
-    """Rows at time 0, with every column missing."""
-    zeros, numbers = np.zeros(len(ids)), np.full((len(ids), len(schema.numbers)), np.nan, np.float32)
-    return Rows(schema, ids, zeros, zeros, numbers, np.zeros((len(ids), len(schema.texts)), np.int64), {})
 
 
 def rehearse(scorer: Scorer) -> None:

@@ -139,7 +139,8 @@ class Step:
                 new.append(row)
                 fresh[id_] = record
         if new:
-            rows, keys, records = transactions.take(new), self.keys[new], list(fresh.values())
+            at, records = np.array(new), list(fresh.values())
+            rows, keys = transactions.take(at), self.keys[at]
             identity = self.scorer.profile.identity_schema
             hashes = identity_hashes(rows, identity).tolist()
             for record, time, amount, own in zip(
@@ -151,10 +152,10 @@ class Step:
             if waiting := {row: record.waiting for row, record in enumerate(records) if record.waiting}:
                 rows.join(list(waiting), from_waiting(list(waiting.values()), identity))
                 keys = sources.keys.of(rows)
-            history = sources.history.advance(rows, self.slots[new], state.histories)
+            history = sources.history.advance(rows, self.slots[at], state.histories)
             outcome.scored = _decide(self.scorer, state, outcome, rows, keys, history, records)
             state.records.update(fresh)
-        for row, links in zip(again, pack_links(self.keys[again]), strict=True):
+        for row, links in zip(again, pack_links(self.keys[again]) if again else (), strict=True):
             id_ = transactions.ids[row]
             record = state.records[id_]
             payment = (transactions.time[row], transactions.amount[row], client_link(links))

@@ -17,6 +17,7 @@ from features.errors import Failure
 from scoring.bundle import Bundle
 from stream import metrics
 from stream.health import Health
+from stream.inbox import Batch
 from stream.positions import Start
 from stream.settings import INPUTS, Settings
 from stream.transport import AsFetched, BatchBoot, BatchTransport, Delivery
@@ -55,7 +56,7 @@ async def _run(worker: Worker, settings: Settings, folder: str) -> None:
         web_tables_enabled=False,
         agent_supervisor=CrashingSupervisor,
     )
-    transport = app.transport = BatchTransport(app, worker.fetch)
+    transport = app.transport = BatchTransport(app)
     upkeep = Upkeep(worker, url)
     failures: list[Failure] = []
 
@@ -66,11 +67,12 @@ async def _run(worker: Worker, settings: Settings, folder: str) -> None:
     async def score(deliveries: AsyncIterable[Delivery]) -> None:
         async for delivery in deliveries:
             try:
-                await transport.run(worker.handle, delivery.batch)
+                following = await transport.run(worker.turn, delivery.batch)
             except Failure as failure:
                 failures.append(failure)
+                following = Batch()
                 stop()
-            delivery.handled.set()
+            delivery.following.set_result(following)
 
     @app.timer(1.0)  # type: ignore[untyped-decorator]
     async def beat() -> None:

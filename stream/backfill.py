@@ -10,8 +10,8 @@ from features.chunks import resumable
 from features.errors import Failure
 from features.files import TransactionFile
 from features.labels import LabelFeed, Report
-from features.rows import Rows
-from scoring.rehearsal import blank_rows, settle_memory
+from features.rows import Rows, blank_rows
+from scoring.rehearsal import settle_memory
 from scoring.scorer import Scorer
 from scoring.step import Events, Outcome, Step
 from stream.clients.namespace import Namespace

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -39,12 +39,17 @@ class Batch:
     spans: dict[Partition, tuple[int, int]] = field(default_factory=dict)
     error: KafkaError | None = None
 
+    def __len__(self) -> int:
+        return sum(map(len, self.messages.values()))
+
 
 class Inbox:
     """Used from one thread. After a rebalance or `suspend`, it polls but reads nothing until `resume`."""
 
-    def __init__(self, namespace: Namespace, start: Start) -> None:
+    def __init__(self, namespace: Namespace, start: Start, confirm: Callable[[], None]) -> None:
+        """`confirm` comes before each commit, and raises KafkaException unless all outputs are delivered."""
         self._namespace, self._start, self._settings = namespace, start, namespace.settings
+        self._confirm = confirm
         self._topics = {self._settings.topic(topic): topic for topic in INPUTS}
         own = {"group.id": self._settings.group_id, "on_commit": self._on_commit}
         self._consumer = kafka.consumer(self._settings, **_GROUP, **own)
@@ -132,7 +137,7 @@ class Inbox:
             self._read(())
 
     def done(self, batch: Batch, summary: Summary) -> None:
-        """Call once all of a batch's outputs are delivered. `summary` is from before its write."""
+        """Call once all of a batch's outputs are sent. `summary` is from before its write."""
         assert self.positions is not None
         if not summary.reached(
             {partition: position.offset for partition, position in self.positions.items()}
@@ -153,6 +158,7 @@ class Inbox:
         positions = self.positions or {}
         standing = [(position.offset, self._backfilled) for position in positions.values()]
         if standing and (wait or standing != self._committed):
+            self._confirm()
             commits = [
                 position.commit(partition, self._backfilled) for partition, position in positions.items()
             ]

@@ -1,4 +1,4 @@
-"""The worker's producer: returns only when every output is on the broker."""
+"""The worker's producer, which knows whether every output is on the broker."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,15 +18,15 @@ _STUB_BYTES = 512
 class Sender:
     """A producer whose `confirm` raises KafkaException unless all that was sent has been delivered."""
 
-    def __init__(self, settings: Settings, patience: float) -> None:
-        self._settings, self._patience = settings, patience
+    def __init__(self, settings: Settings, patience: float, **fixed: Any) -> None:
+        self._settings, self._patience, self._fixed = settings, patience, fixed
         self._open()
 
     def _open(self) -> None:
         self.failed: list[tuple[KafkaError, Message]] = []
         failed = self.failed
         reports = {"delivery.report.only.error": True, "on_delivery": lambda *report: failed.append(report)}
-        self.producer = kafka.producer(self._settings, **reports)
+        self.producer = kafka.producer(self._settings, **reports, **self._fixed)
 
     def flush(self) -> list[tuple[KafkaError, Message]]:
         """Waits for the broker, and returns the sends that it refused."""
@@ -51,7 +51,7 @@ class Sender:
 
 class Outbox:
     def __init__(self, settings: Settings) -> None:
-        self._sender = Sender(settings, kafka.TIMEOUT)
+        self._sender = Sender(settings, kafka.TIMEOUT, **{"linger.ms": 0})
         self._scores, self._alerts = settings.topic("scores"), settings.topic("alerts")
         self._dead_letters = settings.topic("dead-letters")
         self._encode = msgspec.json.Encoder().encode
@@ -64,7 +64,7 @@ class Outbox:
                 if record.alert:
                     produce(self._alerts, record.alert_message(), id_)
 
-    def confirm(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
+    def confirm(self, rejects: Sequence[tuple[Message, Rejected]] = ()) -> None:
         """Sends the dead letters too. Raises KafkaException if anything may not have been delivered."""
         with self._afresh_on_failure():
             self._sender.confirm()

@@ -1,4 +1,4 @@
-"""One batch from raw messages to delivered outputs."""
+"""One batch from raw messages to outputs."""
 
 import logging
 import math
@@ -33,7 +33,7 @@ _PART = 2000
 
 def _parts(batch: Batch) -> list[Batch]:
     """Identities and labels come first. Each part's spans cover just its messages, and the last the rest."""
-    if sum(map(len, batch.messages.values())) <= _PART:
+    if len(batch) <= _PART:
         return [batch]
     parts, reached = [], {partition: start for partition, (start, _) in batch.spans.items()}
     for topic in reversed(INPUTS):
@@ -63,7 +63,7 @@ class Pipeline:
         self.drift = DriftWatch(scorer, store.namespace)
 
     def process(self, batch: Batch) -> None:
-        """Returns only once every output of the batch is on the broker."""
+        """Returns once the batch is stored and its outputs are sent. The outbox must yet confirm them."""
         parts, done = _parts(batch), list[tuple[Batch, Outcome, Rejects]]()
         ready: list[tuple[Events, dict[str, list[Message]], Rejects]] = []
 
@@ -88,8 +88,9 @@ class Pipeline:
                 rejects += [(origins[topic][row], reject) for topic, row, reject in outcome.rejects]
             done.append((part, outcome, rejects))
         publish()
-        with stage("publish"):
-            self._outbox.confirm([reject for _, _, rejects in done for reject in rejects])
+        if rejects := [reject for _, _, own in done for reject in own]:
+            with stage("publish"):
+                self._outbox.confirm(rejects)
         for counted in done:
             self._count(*counted)
 

@@ -11,7 +11,7 @@ from features.errors import BadInput
 Topic = Literal["transactions", "identities", "labels", "scores", "alerts", "dead-letters"]
 INPUTS: tuple[Topic, ...] = ("transactions", "identities", "labels")
 TOPICS: tuple[Topic, ...] = (*INPUTS, "scores", "alerts", "dead-letters")
-MAX_BATCH = 10_000
+MAX_BATCH = 20_000
 
 
 class Settings(BaseSettings):

@@ -3,8 +3,16 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+
+from prometheus_client import Counter
 
 from stream import metrics
+
+
+@cache
+def _counters(stage: str) -> tuple[Counter, Counter]:
+    return metrics.STAGE_SECONDS.labels(stage), metrics.STAGE_CPU_SECONDS.labels(stage)
 
 
 class _Stopwatch:
@@ -16,8 +24,9 @@ class _Stopwatch:
         """Returns the stage that was running."""
         before, now = self._stage, (time.perf_counter(), time.thread_time())
         if before:
-            metrics.STAGE_SECONDS.labels(before).inc(now[0] - self._since[0])
-            metrics.STAGE_CPU_SECONDS.labels(before).inc(now[1] - self._since[1])
+            seconds, cpu_seconds = _counters(before)
+            seconds.inc(now[0] - self._since[0])
+            cpu_seconds.inc(now[1] - self._since[1])
         self._stage, self._since = stage, now
         return before
 

@@ -24,10 +24,10 @@ Result = TypeVar("Result")
 
 @dataclass
 class Delivery:
-    """The value of an event. The next batch is fetched only when the agent has set `handled`."""
+    """The value of an event. Having handled its batch, the agent fetches the `following` one."""
 
     batch: Batch
-    handled: asyncio.Event = field(default_factory=asyncio.Event)
+    following: asyncio.Future[Batch] = field(default_factory=asyncio.Future)
 
 
 class AsFetched(faust.Schema[Any, Any]):
@@ -49,9 +49,8 @@ class BatchBoot(BootStrategy):
 class BatchTransport(Transport):
     driver_version = "confluent-kafka, in batches"
 
-    def __init__(self, app: AppT, fetch: Callable[[], Batch]) -> None:
+    def __init__(self, app: AppT) -> None:
         super().__init__([], app)
-        self.fetch = fetch
         self.stopping = False
         self.drained = asyncio.Event()
         """Set when the last batch after `stopping` has been handled."""
@@ -82,12 +81,12 @@ class _BatchConsumer(Service):
         self.add_future(self._pump(channel))
 
     async def _pump(self, channel: TP) -> None:
-        transport = self._transport
+        transport, batch = self._transport, Batch()
         while not transport.stopping:
-            delivery = Delivery(await transport.run(transport.fetch))
+            delivery = Delivery(batch)
             value: Any = delivery
             await self._deliver(Message(*channel, 0, 0, 0, None, None, value, None, 0, 0, generation_id=0))
-            await delivery.handled.wait()
+            batch = await delivery.following
         transport.drained.set()
 
     def on_buffer_full(self, channel: TP) -> None:

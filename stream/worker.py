@@ -20,7 +20,7 @@ from stream.outages import OUTAGES, outage_words
 from stream.outbox import Outbox
 from stream.pipeline import Pipeline
 from stream.positions import Start
-from stream.settings import Settings
+from stream.settings import MAX_BATCH, Settings
 from stream.stages import stage
 from stream.store import Rewound, Store
 
@@ -33,11 +33,10 @@ _GATED = "The workers are taking in waiting identities and labels, before any tr
 
 
 class Worker:
-    """`fetch` and `handle` alternate on one thread."""
-
     def __init__(self, settings: Settings, bundle: Bundle | None, start: Start) -> None:
         self.namespace, self.health = Namespace(settings), Health()
-        self.inbox, self._outbox = Inbox(self.namespace, start), Outbox(settings)
+        self._outbox, self._unconfirmed = Outbox(settings), 0
+        self.inbox = Inbox(self.namespace, start, self._confirm)
         self.pipeline: Pipeline | None = None
         self._store: Store | None = None
         self._fixed = Scorer(bundle) if bundle else None
@@ -48,7 +47,9 @@ class Worker:
         if self._fixed:
             rehearse(self._fixed)
 
-    def fetch(self) -> Batch:
+    def turn(self, batch: Batch) -> Batch:
+        """Handles a batch and fetches the next. Waits out outages, and raises Failure if it cannot go on."""
+        self._handle(batch)
         began = time.monotonic()
         with stage("fetch"):
             batch = self.inbox.fetch()
@@ -56,8 +57,7 @@ class Worker:
         self.interrupted |= time.monotonic() - began > _FROZEN
         return batch
 
-    def handle(self, batch: Batch) -> None:
-        """Outages are waited out. Raises Failure if going on would be wrong."""
+    def _handle(self, batch: Batch) -> None:
         try:
             if batch.error:
                 if batch.error.fatal():
@@ -79,14 +79,24 @@ class Worker:
     def _process(self, batch: Batch) -> None:
         assert self.pipeline and self._store
         if batch.spans:
+            # With no commit to go by, a worker reads MAX_BATCH messages again, so no more may be in doubt.
+            if self._unconfirmed + len(batch) > MAX_BATCH:
+                self._confirm()
+            self._unconfirmed += len(batch)
             self.pipeline.process(batch)
         self.inbox.done(batch, self._store.summary if batch.spans else self.namespace.summary())
         self.health.waiting_for = _GATED if self.inbox.gated else None
         # Reading is no proof that writing works, so an outage ends only once the backlog moves.
         if self._pause and (batch.messages["transactions"] or self.inbox.caught_up):
+            self._confirm()
             self._recovered()
         if not self._fixed and time.monotonic() >= self._follow_at:
             self._follow()
+
+    def _confirm(self) -> None:
+        with stage("publish"):
+            self._outbox.confirm()
+        self._unconfirmed = 0
 
     def _prepare(self) -> None:
         """Gets ready to read: at the start, after a rebalance, and after an outage."""

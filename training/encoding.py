@@ -125,7 +125,7 @@ def _running(values: Floats) -> Doubles:
 
 
 def _number(code: int) -> np.float32:
-    """The inverse of `codes_of`."""
+    """The inverse of `code_of`."""
     return np.uint32(code - 1).view(np.float32)
 
 

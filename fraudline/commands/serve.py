@@ -29,7 +29,7 @@ def serve(
         str | None, Option(metavar="ID", help="Consumer group.  [default: the namespace]")
     ] = None,
     batch_size: Annotated[
-        int | None, Option(metavar="N", help="Most messages a batch.  [default: 10000]")
+        int | None, Option(metavar="N", help="Most messages a batch.  [default: 20000]")
     ] = None,
     http_host: Annotated[
         str | None, Option(metavar="HOST", help="For health and metrics.  [default: loopback]")

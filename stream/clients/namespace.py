@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import msgspec
 
@@ -38,6 +39,7 @@ class Summary:
         return all((self.offset(partition) or 0) >= end for partition, end in ends.items())
 
 
+@cache
 def offset_field(partition: Partition) -> str:
     return f"@{partition[0]}:{partition[1]}"
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from features.encoders import Encoder
-from features.keys import codes_of
+from features.keys import code_of
 from features.observed import Sources, Values
 from features.profile import Profile
 from features.rows import Tokens
@@ -25,7 +25,9 @@ NAN = np.nan
 def values_of(cells, name, words):
     codes = np.zeros((len(cells), len(SOURCES.categories)), np.int64)
     codes[:, SOURCES.categories.index(name)] = (
-        codes_of(np.array(cells, np.float32)) if name == "area" else [Tokens(words)[cell] for cell in cells]
+        list(map(code_of, np.array(cells, np.float32)))
+        if name == "area"
+        else [Tokens(words)[cell] for cell in cells]
     )
     return Values(np.zeros((len(cells), len(SOURCES.numbers)), np.float32), codes)
 
