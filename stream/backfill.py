@@ -1,7 +1,7 @@
 """Loads past transactions into Redis as a worker would, and publishes nothing."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +9,11 @@ import numpy as np
 from features.chunks import resumable
 from features.errors import Failure
 from features.files import TransactionFile
-from features.labels import LabelFeed, Report
-from features.rows import Rows, blank_rows
+from features.labels import LabelFeed
+from features.rows import blank_rows
 from scoring.rehearsal import settle_memory
 from scoring.scorer import Scorer
-from scoring.step import Events, Outcome, Step
+from scoring.step import Events, Step
 from stream.clients.namespace import Namespace
 from stream.store import Rewound, Store
 
@@ -41,27 +41,29 @@ def backfill(
     namespace.claim(scorer.profile)
     store, totals = Store(namespace, scorer.profile), Backfilled()
     nobody = blank_rows(scorer.profile.identity_schema, [])
-    count = left = int(np.searchsorted(file.times, before))
+    count, done = int(np.searchsorted(file.times, before)), 0
 
-    def apply(rows: Rows, labels: list[tuple[str, Report]]) -> Outcome:
-        try:
-            return store.apply_once(Step(scorer, Events(rows, nobody, labels)), None)
-        except Rewound:
-            raise Failure("Redis was emptied during the backfill. Run it again.") from None
+    def steps() -> Iterator[Step]:
+        beyond, nothing = file.labels_beyond(feed), blank_rows(scorer.schema, [])
+        for first in range(0, len(beyond), _BATCH):
+            yield Step(scorer, Events(nothing, nobody, beyond[first : first + _BATCH]))
+        chunks, left = resumable(file.chunks(scorer.schema, _BATCH), lambda: done), count
+        while left:
+            chunk = next(chunks)
+            chunk = chunk.take(np.arange(left)) if left < len(chunk) else chunk
+            rows, left = chunk.rows, left - len(chunk)
+            reports = feed.of(rows.ids, rows.time, chunk.is_fraud)
+            labels = [(rows.ids[row], report) for row, own in reports.items() for report in own]
+            yield Step(scorer, Events(rows, nobody, labels))
 
     settle_memory()
-    beyond = file.labels_beyond(feed)
-    for first in range(0, len(beyond), _BATCH):
-        apply(blank_rows(scorer.schema, []), beyond[first : first + _BATCH])
-    chunks = resumable(file.chunks(scorer.schema, _BATCH), lambda: count - left)
-    while left:
-        chunk = next(chunks)
-        chunk = chunk.take(np.arange(left)) if left < len(chunk) else chunk
-        rows, left = chunk.rows, left - len(chunk)
-        reports = feed.of(rows.ids, rows.time, chunk.is_fraud)
-        outcome = apply(rows, [(rows.ids[row], report) for row, own in reports.items() for report in own])
-        totals.new += len(outcome.decided) - outcome.repeats
-        totals.seen += outcome.repeats
-        totals.reused += len(rows) - len(outcome.decided)
-        report("Backfilling", 1 - left / count)
+    try:
+        for outcome in store.apply_in_turn(steps()):
+            totals.new += len(outcome.decided) - outcome.repeats
+            totals.seen += outcome.repeats
+            totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
+            done = totals.new + totals.seen + totals.reused
+            report("Backfilling", done / count)
+    except Rewound:
+        raise Failure("Redis was emptied during the backfill. Run it again.") from None
     return totals

@@ -4,16 +4,20 @@ import hashlib
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from features.errors import BadInput
+from features.known_fraud import KnownFrauds
 from features.observed import Observed
 from features.profile import Profile
 from scoring import recent
+from scoring.decisions import Listed
 from scoring.records import Record, decode_record, encode_record
 from scoring.scorer import Scorer
 from scoring.step import Outcome, State, Step
@@ -33,6 +37,30 @@ _COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
 
 class Rewound(Exception):
     """Redis has lost writes that this process had made or relied on."""
+
+
+@dataclass(frozen=True)
+class _Read:
+    keys: list[bytes]
+    """Those of a step's records, then those of its histories."""
+    values: list[bytes]
+    """Empty where there is none."""
+    stamp: str
+    """Every write changes it. One that finds it unchanged need not compare the values."""
+    known: KnownFrauds
+    lists: Mapping[int, Listed]
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """A step that has run, and is not yet stored."""
+
+    step: Step
+    outcome: Outcome
+    keys: list[bytes]
+    values: list[bytes]
+    """Empty for a key that stays as it is."""
+    command: Command
 
 
 class Store:
@@ -56,45 +84,74 @@ class Store:
         A backfill has no `spans`, and keeps nothing for late identities. `labels_at` places each label.
         Of the two `chores`, the first is done while Redis reads and the second while it writes.
         """
-        history, key = step.scorer.sources.history, self.namespace.key
-        record_prefix, hexes = key("t:"), step.history_keys.tobytes().hex().encode()
-        keys = [f"{record_prefix}{id_}".encode() for id_ in step.ids]
-        keys += np.strings.add(key("h:").encode(), np.frombuffer(hexes, "S16")).tolist()
         chores = iter(chores)
         while True:
-            read = self._read(keys, next(chores, None))
-            stored, offset = zip(step.ids, read, strict=False), self.summary.offset
-            state = State(
-                {id_: decode_record(record) for id_, record in stored if record},
-                history.unpack(read[len(step.ids) :]),
-                self.frauds.up_to(self.summary.text("frauds")),
-                self._lists.in_force(self.summary.text("lists")),
-                self.recall,
-            )
-            settled = (row for row, (where, at) in enumerate(labels_at) if at < (offset(where) or 0))
-            outcome = step.run(state, frozenset(settled))
-            changed = outcome.changed.get
-            written = [encode_record(record) if (record := changed(id_)) else b"" for id_ in step.ids]
-            command = self._write(outcome, spans, keys, read, written + history.pack(state.histories))
-            while (answer := exchange(self._redis, [command], next(chores, None))) == b"wait":
+            read, offset = self._read(step, next(chores, None)), self.summary.offset
+            settled = frozenset(row for row, (where, at) in enumerate(labels_at) if at < (offset(where) or 0))
+            draft = self._draft(step, read, spans, settled)
+            while (answer := exchange(self._redis, [draft.command], next(chores, None))) == b"wait":
                 time.sleep(0.005)
             if answer == b"done":
-                return outcome
+                return draft.outcome
             if answer == b"rewound":
                 raise Rewound
             metrics.CONFLICTS.inc()
 
-    def _read(self, keys: list[bytes], meanwhile: Callable[[], object] | None) -> list[bytes]:
-        """The keys' values, empty where there is none, and the summary as of the same instant."""
-        state = self.namespace.key("state")
+    def apply_in_turn(self, steps: Iterable[Step]) -> Iterator[Outcome]:
+        """For a backfill. Each step is worked out while Redis writes the one before, as if that had held.
+
+        A wrong guess is a stale read like any other, which the step's own write refuses.
+        """
+        drafts: list[_Draft] = []
+
+        def follow(before: _Draft, step: Step, read: _Read) -> None:
+            written = dict(zip(before.keys, before.values, strict=True)).get
+            values = [written(key) or value for key, value in zip(read.keys, read.values, strict=True)]
+            read.known.add(before.outcome.frauds)
+            drafts.append(self._draft(step, replace(read, values=values, stamp="guessed")))
+
+        def write(draft: _Draft, meanwhile: Callable[[], None] | None = None) -> Outcome:
+            done = exchange(self._redis, [draft.command], meanwhile) == b"done"
+            return draft.outcome if done else self.apply_once(draft.step, None)
+
+        for step in steps:
+            read = self._read(step)
+            if drafts:
+                yield write(before := drafts.pop(), partial(follow, before, step, read))
+            else:
+                drafts.append(self._draft(step, read))
+        yield from map(write, drafts)
+
+    def _read(self, step: Step, meanwhile: Callable[[], object] | None = None) -> _Read:
+        """Also reads the summary, as of the same instant."""
+        state, records, histories = map(self.namespace.key, ("state", "t:", "h:"))
+        keys = [f"{records}{id_}".encode() for id_ in step.ids]
+        hexes = np.frombuffer(step.history_keys.tobytes().hex().encode(), "S16")
+        keys += np.strings.add(histories.encode(), hexes).tolist()
         reads: list[Command] = [("HGETALL", state), ("MGET", *keys)] if keys else [("HGETALL", state)]
         fields, *found = exchange(self._redis, [("MULTI",), *reads, ("EXEC",)], meanwhile)
         self.summary = self.namespace.checked(dict(zip(fields[::2], fields[1::2], strict=True)))
-        return [value or b"" for values in found for value in values]
+        return _Read(
+            keys,
+            [value or b"" for values in found for value in values],
+            self.summary.text("stamp"),
+            self.frauds.up_to(self.summary.text("frauds")),
+            self._lists.in_force(self.summary.text("lists")),
+        )
 
-    def _write(
-        self, outcome: Outcome, spans: Spans | None, keys: list[bytes], read: list[bytes], values: list[bytes]
-    ) -> Command:
+    def _draft(
+        self, step: Step, read: _Read, spans: Spans | None = None, settled: frozenset[int] = frozenset()
+    ) -> _Draft:
+        history, stored = step.scorer.sources.history, zip(step.ids, read.values, strict=False)
+        records = {id_: decode_record(record) for id_, record in stored if record}
+        histories = history.unpack(read.values[len(step.ids) :])
+        outcome = step.run(State(records, histories, read.known, read.lists, self.recall), settled)
+        changed = outcome.changed.get
+        values = [encode_record(record) if (record := changed(id_)) else b"" for id_ in step.ids]
+        values += history.pack(histories)
+        return _Draft(step, outcome, read.keys, values, self._write(outcome, spans, read, values))
+
+    def _write(self, outcome: Outcome, spans: Spans | None, read: _Read, values: list[bytes]) -> Command:
         """The command that commit.lua describes."""
         key, scored = self.namespace.key, len(outcome.scored.scores) if outcome.scored else 0
         batches = {} if spans is None else outcome.recent
@@ -106,9 +163,9 @@ class Store:
                 offset_field(partition): list(map(str, span)) for partition, span in (spans or {}).items()
             },
             "writer": self._writer,
-            "stamp_read": self.summary.text("stamp"),
+            "stamp_read": read.stamp,
             "stamp": secrets.token_hex(8),
-            "digest": hashlib.sha1(b"|".join(read), usedforsecurity=False).hexdigest(),
+            "digest": hashlib.sha1(b"|".join(read.values), usedforsecurity=False).hexdigest(),
             "keep": str(int(self.profile.horizon_seconds + GRACE)),
             "scored": str(scored),
             "backfilled": str(scored if spans is None else 0),
@@ -116,8 +173,10 @@ class Store:
             "recent": [{"key": name, "arguments": 2 * len(pages)} for name, pages in kept.items()],
         }
         frauds = msgspec.msgpack.encode(outcome.frauds) if outcome.frauds else b""
-        pages = [part for batch in kept.values() for page in batch.items() for part in page]
-        names = [key("state"), key("turn"), key("frauds"), key("recent"), *keys]
+        pages: list[str | bytes] = [
+            part for batch in kept.values() for page in batch.items() for part in page
+        ]
+        names: list[str | bytes] = [key("state"), key("turn"), key("frauds"), key("recent"), *read.keys]
         return (
             "EVAL",
             _COMMIT,

@@ -84,6 +84,7 @@ def fit(
     )
     # On few rows, threads spend more on waiting for each other than they save.
     params = {"nthread": 1 if len(rows[1]) < 20_000 else 0, **params}
+    del rows  # XGBoost has its own copy, and the fit is when memory peaks.
     if validation is None:
         return xgboost.train(params, training, trees, callbacks=[_Progress(report, trees)])
     held = xgboost.DMatrix(validation[0], validation[1], weight=validation[2])

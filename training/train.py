@@ -97,7 +97,10 @@ def _grow(
     data, recipe, features = prepared.data, prepared.recipe, prepared.features
     stage = "Fitting" if validation else "Refitting on all training rows"
     report(stage, 0)
-    examples = examples_of(data, rows, recipe)
-    labelled = rebalance(recipe.imbalance, *prepared.labelled(examples), features, report, examples.rows)
     params = parameters(features, int(data.is_fraud[prepared.split.train].sum()), recipe.params)
-    return fit(labelled, features, params, trees, partial(report, stage), validation)
+    return fit(_lessons(prepared, rows, report), features, params, trees, partial(report, stage), validation)
+
+
+def _lessons(prepared: Prepared, rows: Integers, report: Report) -> Labelled:
+    recipe, examples = prepared.recipe, examples_of(prepared.data, rows, prepared.recipe)
+    return rebalance(recipe.imbalance, *prepared.labelled(examples), prepared.features, report, examples.rows)

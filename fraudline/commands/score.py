@@ -31,6 +31,7 @@ def score(
     from fraudline.inputs import label_feed, open_file
     from fraudline.terminal import progress, say
     from scoring.bundle import load_bundle
+    from scoring.rehearsal import settle_memory
     from scoring.score_file import backtest, write_scores
     from scoring.scorer import Scorer
 
@@ -60,6 +61,7 @@ def score(
                 "Without --history every client starts as new and no fraud is known, which costs accuracy. "
                 "Add: --history train_transaction.csv --history-identity train_identity.csv"
             )
+        settle_memory()
         with progress() as report:
             batches = backtest(scorer, source, feed, report, earlier)
             tally = write_scores(scorer, batches, scores_path, kaggle, features_path)

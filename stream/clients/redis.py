@@ -81,7 +81,7 @@ def exchange(client: Any, commands: Sequence[Command], meanwhile: Callable[[], o
     """
     connection = client.connection_pool.get_connection()
     try:
-        connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
+        connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])  # type: ignore[arg-type]
         if meanwhile:
             meanwhile()
         *_, answer = (connection.read_response() for _ in commands)

@@ -3,8 +3,8 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
-from xgboost import XGBClassifier
 
 from features.errors import BadInput
 from training.synth import files, synthesize
@@ -65,7 +65,9 @@ def test_fraud_can_be_learned_but_no_column_gives_it_away(rows):
     each_auc = (numbers.fillna(-1).rank()[fraud].mean() - (fraud.sum() + 1) / 2) / (~fraud).sum()
     assert each_auc.between(0.15, 0.85).all()
     early, some = rows.day <= 60, numbers.filter(regex=r"^[CD]")
-    model = XGBClassifier(n_estimators=30, max_depth=3, n_jobs=1).fit(some[early], fraud[early])
+    model = HistGradientBoostingClassifier(max_iter=30, max_depth=3, learning_rate=0.3, random_state=0).fit(
+        some[early], fraud[early]
+    )
     assert 0.75 < roc_auc_score(fraud[~early], model.predict_proba(some[~early])[:, 1]) < 0.96
 
 
