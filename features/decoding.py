@@ -3,8 +3,10 @@
 import codecs
 import json
 import math
+import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from operator import call
@@ -26,6 +28,8 @@ MAX_TEXT = 200
 _SAMPLE_EVERY, _MOST_SAMPLES = 1024, 8
 """How often a message's key order is looked at, and how many times in one batch at most."""
 _BUSY = 20
+_BARE_NAN = re.compile(rb'":(?<=\w":) ?NaN')
+"""A quote that follows a letter or digit can only end a string, so this never matches inside one."""
 
 Value = TypeVar("Value")
 Document = dict[str, Any]
@@ -60,7 +64,8 @@ def parse(message: bytes | None) -> Document:
         document = _parse_as_python(message)
     if type(document) is not dict:
         raise Rejected("not-json", "The message is JSON, but not an object.")
-    if message.find(b"{", 1) > 0 or b"[" in message:
+    nested = message.find(b"{", 1) > 0 or b"[" in message
+    if nested and message.count(b"{") + message.count(b"[") > MAX_DEPTH:
         level: list[Any] = [document]
         for _ in range(MAX_DEPTH):
             inner = (value for part in level for value in (part.values() if type(part) is dict else part))
@@ -77,6 +82,8 @@ def _too_deep() -> Rejected:
 
 def _parse_as_python(message: bytes) -> Any:
     """Python's json writes NaN and Infinity bare, which is not JSON, and only it reads them."""
+    with suppress(orjson.JSONDecodeError):  # The usual case, at a third of the cost.
+        return orjson.loads(_BARE_NAN.sub(b'":null', message))
     try:
         document = json.loads(message.removeprefix(codecs.BOM_UTF8).decode())
         # Only this parser lets through half of a surrogate pair, which no output could hold.
@@ -137,7 +144,7 @@ class Decoder:
         width, read_time = len(self.schema.numbers), self.profile.clock.read
         earliest, latest = self.profile.times
         pack_numbers, pack_tokens, paid = self._pack_numbers, self._pack_tokens, (math.nan, math.nan)
-        kept, ids, payments, numbers, tokens = [], [], [], [], []
+        kept, ids, payments, numbers, tokens = [], [], list[float](), [], []
         rejects: dict[int, Rejected] = {}
         for at, (own_numbers, texts, (own_id, when, sum_)) in self._values(messages, rejects):
             try:
@@ -159,7 +166,7 @@ class Decoder:
                 continue
             kept.append(at)
             ids.append(id_)
-            payments.append(paid)
+            payments.extend(paid)
             numbers.append(row_numbers)
             tokens.append(row_tokens)
         time, amount = np.array(payments, np.float64).reshape(-1, 2).T.copy()
@@ -241,8 +248,8 @@ class Decoder:
     def _odd_numbers(self, values: tuple[Any, ...]) -> bytes:
         """The slower way, for nulls and for numbers written as text."""
         try:
-            return self._pack_numbers(*[math.nan if value is None else value for value in values])
-        except (struct.error, OverflowError):
+            return self._pack_numbers(*[math.nan if v is None or v == "" else float(v) for v in values])
+        except (TypeError, ValueError, OverflowError):
             return self._pack_numbers(*map(number_of, values))
 
     def _id(self, document: Document) -> str:

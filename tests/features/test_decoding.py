@@ -91,13 +91,19 @@ def decoder(request):
     """A decoder takes another way once it knows its producer."""
     decoder = Decoder(PROFILE, DECODER.schema)
     if request.param == "key order learnt":
-        decoder.transactions([sent(**dict.fromkeys(ABSENT))])
+        decoder.transactions([sent(**dict.fromkeys(ABSENT))] * 100)
+        assert decoder._order.reader
     return decoder
 
 
 @pytest.mark.parametrize("form", ODD)
 def test_an_odd_message_reads_as_the_clean_one(decoder, form):
     assert read(decoder, ODD[form]) == CLEAN | {"TransactionID": "3000001"}
+
+
+@pytest.mark.parametrize("text", [": NaN, ", 'a": NaN', '{"a":NaN}'])
+def test_a_bare_nan_leaves_text_that_looks_like_one_alone(decoder, text):
+    assert read(decoder, sent(DeviceInfo=text, dist1=math.nan))["DeviceInfo"] == text.strip()
 
 
 def test_an_unseen_category_is_kept():
