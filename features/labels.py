@@ -60,6 +60,11 @@ def spells(reports: Sequence[Report], time: float) -> list[Spell]:
     return [spell for spell in found if spell.start < spell.end]
 
 
+def stands(found: Sequence[Spell]) -> bool:
+    """Whether a transaction with these spells is a fraud in the end."""
+    return any(spell.end == math.inf for spell in found)
+
+
 @dataclass(frozen=True)
 class LabelFeed:
     """Where a file's labels come from: real reports by id, else its label column after a delay."""

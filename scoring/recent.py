@@ -1,12 +1,14 @@
 """The inputs of recent transactions, kept for late identities and for `explain`.
 
 A batch is stored whole, in pages, because one write a batch costs far less than one a transaction.
+Most values are missing or zero, so compressing the pages costs less than sending them would.
 """
 
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import lz4.block
 import msgspec
 import numpy as np
 
@@ -39,10 +41,9 @@ def pack(observed: Observed) -> dict[str, bytes]:
     """A batch's pages by name, with its keys alone for matching list entries, and its words."""
     rows = observed.rows
     parts = (rows.tokens, rows.numbers, observed.history, observed.known)
-    table = np.hstack([part.view(np.uint8) for part in parts])
-    pages = {
-        str(at // PAGE_ROWS): table[at : at + PAGE_ROWS].tobytes() for at in range(0, len(rows), PAGE_ROWS)
-    }
+    table = np.concatenate([part.view(np.uint8) for part in parts], axis=1)
+    starts = range(0, len(rows), PAGE_ROWS)
+    pages = {str(at // PAGE_ROWS): lz4.block.compress(table[at : at + PAGE_ROWS]) for at in starts}
     return pages | {KEYS: observed.keys.tobytes(), WORDS: msgspec.msgpack.encode(rows.words)}
 
 
@@ -57,7 +58,8 @@ def unpack(sources: Sources, ids: list[str], records: Sequence[Record], pages: S
     ]
     layout = np.dtype([(name, kind, (width,)) for name, kind, width in shapes])
     starts = [record.place % PAGE_ROWS * layout.itemsize for record in records]
-    stored = b"".join(page.rows[at : at + layout.itemsize] for page, at in zip(pages, starts, strict=True))
+    plain = {rows: lz4.block.decompress(rows) for rows in {page.rows for page in pages}}
+    stored = b"".join(plain[p.rows][at : at + layout.itemsize] for p, at in zip(pages, starts, strict=True))
     tokens, numbers, history, known = (np.frombuffer(stored, layout)[name].copy() for name, _, _ in shapes)
     words: dict[int, str] = {}
     for packed in {page.words for page in pages}:

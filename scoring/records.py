@@ -1,8 +1,8 @@
 """What is kept about each transaction id, so that nothing is counted twice and nothing late is lost."""
 
-import zlib
 from functools import cache
 
+import lz4.block
 import msgspec
 import numpy as np
 
@@ -39,18 +39,17 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     joined: bool = False
     """Whether they came in a message of their own."""
     alert: bytes | None = None
-    """Its message, deflated: as plain text, alerts would be a tenth of all that is stored."""
+    """Its message, compressed, since it stays for the whole horizon."""
     reports: list[Report] | None = None
     listed: Listed | None = None
     waiting: Waiting | None = None
 
     def set_alert(self, alert: Alert) -> None:
-        # A small window and table make the packer quick to set up, and a message is small.
-        packer = zlib.compressobj(level=1, wbits=11, memLevel=4)
-        self.alert = packer.compress(msgspec.json.encode(alert)) + packer.flush()
+        self.alert = lz4.block.compress(msgspec.json.encode(alert))
 
     def alert_message(self) -> bytes:
-        return zlib.decompress(self.alert or b"")
+        message: bytes = lz4.block.decompress(self.alert)
+        return message
 
     def decision(self, id_: str) -> Score:
         return Score(public_id(id_), self.score, self.flagged, self.revision, self.model, self.listed)

@@ -10,7 +10,7 @@ from features.encoders import Encoder
 from features.errors import BadInput
 from features.files import Chunk, TransactionFile
 from features.known_fraud import KnownFraud, KnownFrauds
-from features.labels import LabelFeed, spells
+from features.labels import LabelFeed, spells, stands
 from features.observed import Sources, Values
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Mask
@@ -65,7 +65,7 @@ class Dataset:
     def as_reported_by(self, moment: float, feed: LabelFeed) -> "Dataset":
         """With the outcomes of earlier rows as their reports stood at that moment."""
         then = replace(self, reported_by=moment)
-        standing = {f.id for f in then.frauds(feed) if any(spell.end == np.inf for spell in f.spells)}
+        standing = {f.id for f in then.frauds(feed) if stands(f.spells)}
         reported = np.array([id_ in standing for id_ in self.ids], np.float32)
         return replace(
             then, is_fraud=np.where(self.from_reports & (self.time < moment), reported, self.is_fraud)
@@ -135,5 +135,5 @@ def _outcomes(chunk: Chunk, recipe: Recipe) -> Floats:
         return chunk.is_fraud
     reported = np.zeros(len(chunk), np.float32)
     for row, reports in recipe.feed.of(chunk.rows.ids, chunk.time, chunk.is_fraud).items():
-        reported[row] = any(spell.end == np.inf for spell in spells(reports, float(chunk.time[row])))
+        reported[row] = stands(spells(reports, float(chunk.time[row])))
     return np.where(np.isnan(chunk.is_fraud), reported, chunk.is_fraud)
