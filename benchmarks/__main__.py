@@ -43,7 +43,7 @@ with running_servers() as servers, tempfile.TemporaryDirectory(prefix="fraudline
         "shapes": lambda: backlog.shapes(rows(), bundle(), count, repeats),
         "latency": lambda: latency.compare(rows(), bundle(), repeats),
         "start": lambda: latency.start_and_idle(bundle(), repeats),
-        "files": lambda: files.compare(folder, options.rows),
+        "files": lambda: files.compare(folder, options.rows, repeats),
         "scale": lambda: files.scale(folder, options.rows),
         "soak": lambda: soak.run(rows(), bundle(), 3_000_000),
     }

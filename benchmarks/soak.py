@@ -6,7 +6,7 @@ from benchmarks import workload
 from benchmarks.running import namespace, table, worker
 from stream.clients.namespace import Namespace
 
-STEPS = 6
+STEPS = 12
 
 
 def run(rows, bundle, count):
