@@ -46,7 +46,8 @@ def read_letters(
     since, seen = 0.0 if within is None else time.time() - within, set()
     for batch in kafka.read_topic(settings, "dead-letters"):
         for letter in map(_letter, batch):
-            if (origin := (letter.topic, letter.partition, letter.offset)) not in seen:
+            # A topic that was made again has other messages at the same offsets.
+            if (origin := (letter.topic, letter.partition, letter.offset, hash(letter.value))) not in seen:
                 seen.add(origin)
                 if letter.rejected_at >= since and (not causes or letter.cause in causes):
                     yield letter

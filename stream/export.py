@@ -29,7 +29,7 @@ CREATE TABLE transactions (id TEXT UNIQUE, time REAL, part, at, sent, fields);
 CREATE TABLE identities (id TEXT UNIQUE, time REAL, part, at, sent, fields);
 CREATE INDEX in_time ON transactions (time, part, at);
 CREATE INDEX as_sent ON transactions (sent, time);
-CREATE TABLE reused (topic TEXT, part INTEGER, at INTEGER, PRIMARY KEY (topic, part, at)) WITHOUT ROWID;
+CREATE TABLE reused (topic TEXT, part INTEGER, at INTEGER, letter, UNIQUE (topic, part, at, letter));
 CREATE TABLE frauds (id TEXT PRIMARY KEY) WITHOUT ROWID;
 """
 
@@ -82,11 +82,11 @@ class _Export:
     def note_reused(self) -> None:
         """Of two different messages with one id, only the dead letters know which the workers refused."""
         for messages in kafka.read_topic(self._settings, "dead-letters"):
-            for headers in (dict(message.headers() or ()) for message in messages):
-                if headers.get("cause") == b"id-reused":
+            for message in messages:
+                if (headers := dict(message.headers() or ())).get("cause") == b"id-reused":
                     self._run(
-                        "INSERT OR IGNORE INTO reused VALUES (CAST(? AS TEXT), ? + 0, ? + 0)",
-                        [headers.get(name) for name in ("topic", "partition", "offset")],
+                        "INSERT OR IGNORE INTO reused VALUES (CAST(? AS TEXT), ? + 0, ? + 0, ?)",
+                        [*map(headers.get, ("topic", "partition", "offset")), message.value()],
                     )
 
     def load(self, topic: Topic, decode: Callable[[list[bytes | None]], Decoded]) -> None:
@@ -99,8 +99,9 @@ class _Export:
             ):
                 message = messages[row]
                 place = message.partition(), message.offset()
-                reused = "SELECT 1 FROM reused WHERE topic = ? AND part = ? AND at = ?"
-                if self._run(reused, (message.topic(), *place)).fetchone():
+                # A topic that was made again has other messages at the same offsets. A letter may be cut.
+                reused = "SELECT 1 FROM reused WHERE (topic, part, at) = (?, ?, ?) AND instr(?, letter) = 1"
+                if self._run(reused, (message.topic(), *place, message.value())).fetchone():
                     tally["rejected"] += 1
                     continue
                 fields = self._tidier.tidy(parse(message.value()))
@@ -146,7 +147,11 @@ class _Export:
     def transactions(self, delay: float) -> Iterator[bytes]:
         """In time order. The label is empty until it is due, or the last days would hold only frauds."""
         profile, wordy = self._profile, self._tidier.wordy()
-        (last,) = self._run("SELECT max(time) FROM transactions").fetchone()
+        # The latest thousandth is passed over, or one absurd time would make every label fall due.
+        (last,) = self._run(
+            """SELECT (SELECT time FROM transactions ORDER BY time DESC
+                LIMIT 1 OFFSET (SELECT count(*) / 1000 FROM transactions))"""
+        ).fetchone()
         for id_, time, stored, fraud in self._run(
             "SELECT id, time, fields, id IN frauds FROM transactions ORDER BY time, part, at"
         ):

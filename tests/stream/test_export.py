@@ -31,6 +31,12 @@ def lines(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+def refuse(settings, event):
+    """As a worker would, had the event been the first of partition 0."""
+    origin = {"topic": settings.topic("transactions"), "partition": "0", "offset": "0"}
+    send(settings, "dead-letters", [event], headers=origin | {"cause": "id-reused", "reason": ""})
+
+
 def test_untidy_topics_give_one_readable_row_for_each_transaction(settings, namespace_env, tmp_path):
     odd = [
         payment("2.0", 2, TransactionAmt="12.5", V1="n/a", note="17", isFraud=1),
@@ -45,8 +51,7 @@ def test_untidy_topics_give_one_readable_row_for_each_transaction(settings, name
         [payment(1, 1, TransactionAmt=99), *odd, *odd, *plain, *bad, nan],
         partition=0,
     )
-    refused = {"cause": "id-reused", "topic": settings.topic("transactions"), "partition": "0", "offset": "0"}
-    send(settings, "dead-letters", [b"{}"], headers=refused)
+    refuse(settings, payment(1, 1, TransactionAmt=99))
     send(
         settings,
         "identities",
@@ -99,6 +104,21 @@ def test_an_untimed_label_is_reported_when_it_came(settings, namespace_env, tmp_
     ]
 
 
+def test_a_topic_made_anew_is_not_taken_for_the_old_one(settings, namespace_env, tmp_path):
+    for event in (payment(1, 1), payment(1, 1), payment(2, 2)):
+        refuse(settings, event)
+    send(settings, "transactions", [payment(3, 3)], partition=0)
+    assert len(run(namespace_env, "dead-letters", "export").splitlines()) == 2
+    assert "transactions.jsonl: 1 written" in run(namespace_env, "export", "--out", tmp_path)
+
+
+def test_an_absurd_time_makes_no_label_fall_due(settings, namespace_env, tmp_path):
+    events = [payment(id_, 1 + id_ // 100) for id_ in range(1000)]
+    send(settings, "transactions", [*events, payment(1000, 9000)])
+    run(namespace_env, "export", "--out", tmp_path)
+    assert [row["isFraud"] for row in lines(tmp_path / "transactions.jsonl")] == [0] * 300 + [None] * 701
+
+
 def test_what_retention_removed_is_said(settings, namespace_env, tmp_path):
     with pytest.raises(BadInput, match="There is no topic"):
         run(namespace_env, "export", "--out", tmp_path / "out")
@@ -121,7 +141,7 @@ def test_what_retention_removed_is_said(settings, namespace_env, tmp_path):
     assert "whole only from day 9 00:00:00" in printed
 
 
-def test_a_secret_read_from_an_export_is_the_one_that_workers_see(
+def test_a_secret_is_exported_only_when_asked_and_reads_as_workers_see_it(
     settings, namespace_env, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "a key for this test alone")
@@ -131,8 +151,15 @@ def test_a_secret_read_from_an_export_is_the_one_that_workers_see(
     )
     event = {"id": "a", "at": "2026-03-01 10:00:00+02:00", "paid": {"sum": 5}, "card": 4000000000000002}
     send(settings, "transactions", [event])
-    run(namespace_env, "export", "--out", tmp_path / "out", "--profile", tmp_path / "profile.toml")
     profile = load_profile(tmp_path / "profile.toml")
+    Namespace(settings).claim(profile)
+    (tmp_path / "lax.toml").write_text(
+        (tmp_path / "profile.toml").read_text().replace("secret", "categorical")
+    )
+    for options in ([], ["--profile", tmp_path / "lax.toml"]):
+        with pytest.raises(BadInput, match="card in the clear"):
+            run(namespace_env, "export", "--out", tmp_path / "out", *options)
+    run(namespace_env, "export", "--out", tmp_path / "out", "--reveal-secrets")
     (chunk,) = TransactionFile(tmp_path / "out", profile).chunks(profile.schema())
     live = Decoder(profile, profile.schema()).transactions([json.dumps(event).encode()]).rows
     assert (chunk.rows.tokens, chunk.rows.time, chunk.rows.amount) == (live.tokens, live.time, live.amount)
