@@ -1,6 +1,5 @@
 """Client and link keys: 64-bit hashes of a transaction's values, and the words that name them."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -138,8 +137,7 @@ def as_fields(profile: Profile, name: str, typed: Mapping[str, str]) -> dict[str
         except ValueError as error:
             raise BadInput(f"The value of {part} cannot be right: {error}.") from None
         if text:
-            plain_secret = part in profile.secret and not re.fullmatch("#[0-9a-f]{20}", text)
-            fields[part] = conceal(text) if plain_secret else text
+            fields[part] = conceal(text) if part in profile.secret else text
     return fields
 
 

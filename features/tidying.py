@@ -10,7 +10,7 @@ from typing import Any
 from features.decoding import Document
 from features.profile import Profile
 from features.tables import fold
-from features.values import LARGEST, number_of, text_of
+from features.values import LARGEST, conceal, number_of, text_of
 
 MOST_COLUMNS = 5000
 _SLIPS = 0.1
@@ -29,7 +29,7 @@ class Tidier:
         """How many values of each column were left out."""
 
     def tidy(self, document: Document) -> Document:
-        """Flat and in one spelling, without the id, the time, the label and what is missing."""
+        """Flat, in one spelling and with secrets hashed, without the id, time, label and what is missing."""
         tidied = {}
         for spelled, value in _flat(document, ""):
             name, kind = self._columns.get(spelled) or self._learn(spelled)
@@ -42,7 +42,7 @@ class Tidier:
                     self.unreadable[name] += 1
                     continue
             if value is not None and value == value:
-                tidied[name] = value
+                tidied[name] = conceal(value) if name in self._profile.secret else value
         self._values.update(tidied.keys())
         return tidied
 

@@ -18,6 +18,7 @@ LONGEST = 1000
 """Characters in a text that is read. An alert may quote it several times, and must fit a Kafka message."""
 
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+_CONCEALED = re.compile("#[0-9a-f]{20}")
 
 
 def text_of(value: object) -> str | None:
@@ -72,7 +73,9 @@ def token_of(text: str) -> int:
 
 
 def conceal(text: str) -> str:
-    """The keyed hash that stands for a secret value everywhere past the reader."""
+    """The keyed hash that stands for a secret value everywhere past the reader. A hash stays as it is."""
+    if _CONCEALED.fullmatch(text):
+        return text
     key = os.environ.get("FRAUDLINE_SECRET_KEY", "")
     if len(key) < 16:
         raise BadInput(

@@ -51,7 +51,6 @@ def export(
 ) -> Exported:
     """Makes the folder `out`. Messages that cannot be read as `schema` are left out, as a worker would."""
     topics = require_topics(settings, map(settings.topic, INPUTS))
-    # Secret columns stay plain. The reader conceals them, and one concealed twice would match nothing live.
     out.mkdir(mode=0o700)
     with ledger(out) as database:
         database.executescript(_TABLES)

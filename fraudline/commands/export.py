@@ -23,9 +23,6 @@ def export(
         str | None,
         Option(metavar="DELAY", help="Younger transactions get no label.  [default: the model's, or 7d]"),
     ] = None,
-    reveal_secrets: Annotated[
-        bool, Option("--reveal-secrets", help="Agree that secret columns are written in the clear.")
-    ] = False,
     kafka: Kafka = None,
     redis: Redis = None,
     namespace: Namespace = None,
@@ -46,9 +43,8 @@ def export(
     manifest = served_manifest(space)
     served = manifest.profile if manifest else space.profile()
     meaning = served if served and not profile else load_profile(profile)
-    secret = ", ".join(sorted({*meaning.secret, *(served.secret if served else ())}))
-    if secret and not reveal_secrets:
-        raise BadInput(f"An export would hold {secret} in the clear. To agree, add --reveal-secrets.")
+    if bare := served and [name for name in served.secret if name not in meaning.secret]:
+        raise BadInput(f"The export would hold {', '.join(bare)} in the clear. Make it secret in {profile}.")
     schema = manifest.schema if manifest and not profile else meaning.schema()
     usual = manifest.label_delay if manifest and manifest.label_delay is not None else 7 * DAY
     delay = duration(label_delay) if label_delay else usual
@@ -65,8 +61,6 @@ def export(
         print(plain(notice))
     if backfilled := space.summary().count("backfilled"):
         print(f"{backfilled:,} transactions were backfilled. They are here only if they were also sent.")
-    if secret:
-        say(f"{secret}: in the clear, as on the topics. Only you can open {out}.")
     if done.tallies["labels"]["written"]:
         words = ["fraudline", "train", str(out), "--labels", str(out / "labels.jsonl"), "--out", "BUNDLE"]
         words += [] if meaning == load_profile() else ["--profile", str(profile or "TOML")]

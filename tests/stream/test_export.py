@@ -141,7 +141,7 @@ def test_what_retention_removed_is_said(settings, namespace_env, tmp_path):
     assert "whole only from day 9 00:00:00" in printed
 
 
-def test_a_secret_is_exported_only_when_asked_and_reads_as_workers_see_it(
+def test_a_secret_is_exported_as_its_hash_and_reads_as_workers_see_it(
     settings, namespace_env, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "a key for this test alone")
@@ -156,10 +156,10 @@ def test_a_secret_is_exported_only_when_asked_and_reads_as_workers_see_it(
     (tmp_path / "lax.toml").write_text(
         (tmp_path / "profile.toml").read_text().replace("secret", "categorical")
     )
-    for options in ([], ["--profile", tmp_path / "lax.toml"]):
-        with pytest.raises(BadInput, match="card in the clear"):
-            run(namespace_env, "export", "--out", tmp_path / "out", *options)
-    run(namespace_env, "export", "--out", tmp_path / "out", "--reveal-secrets")
+    with pytest.raises(BadInput, match="card in the clear"):
+        run(namespace_env, "export", "--out", tmp_path / "out", "--profile", tmp_path / "lax.toml")
+    run(namespace_env, "export", "--out", tmp_path / "out")
+    assert str(event["card"]) not in (tmp_path / "out/transactions.jsonl").read_text()
     (chunk,) = TransactionFile(tmp_path / "out", profile).chunks(profile.schema())
     live = Decoder(profile, profile.schema()).transactions([json.dumps(event).encode()]).rows
     assert (chunk.rows.tokens, chunk.rows.time, chunk.rows.amount) == (live.tokens, live.time, live.amount)
