@@ -175,8 +175,10 @@ class Inbox:
         log.info("Assigned %d partitions.", len(partitions))
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        with suppress(KafkaException):
+        try:
             self._commit(wait=True)
+        except KafkaException as error:
+            log.warning("The partitions' next owner will repeat some outputs: %s", error.args[0].str())
         self._on_lost(consumer, partitions)
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:

@@ -51,6 +51,7 @@ class Sender:
 
 class Outbox:
     def __init__(self, settings: Settings) -> None:
+        # No flush follows a batch, so its outputs must leave at once.
         self._sender = Sender(settings, kafka.TIMEOUT, **{"linger.ms": 0})
         self._scores, self._alerts = settings.topic("scores"), settings.topic("alerts")
         self._dead_letters = settings.topic("dead-letters")

@@ -62,8 +62,7 @@ class _Mark:
 def served_manifest(namespace: Namespace) -> Manifest | None:
     """That of the running workers' model, else of the promoted one, else of the latest pushed."""
     models = Models(namespace)
-    ids = [*models.pushed(), *models.promotions(), *(worker.model for worker in namespace.workers())]
-    return models.bundle(ids[-1]).manifest if ids else None
+    return models.bundle(ids[-1]).manifest if (ids := models.serving()) else None
 
 
 class Replay:

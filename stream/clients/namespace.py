@@ -13,7 +13,7 @@ from stream.clients.kafka import Partition
 from stream.clients.redis import check_server, connect
 from stream.settings import Settings
 
-FORMAT = 1
+FORMAT = 2
 HEARTBEAT_SECONDS = 10
 """A worker that has been silent for this long is taken for gone."""
 

@@ -171,6 +171,7 @@ def test_a_certificate_that_is_not_trusted_is_refused(log_on, redis_url, tmp_pat
         ":hunter2@127.0.0.1:1",
         "redis://:hunter2@127.0.0.1:1?hunter2=1",
         "redis+sentinel://:hunter2@127.0.0.1:1",
+        "redis://:hunter2@127.0.0.1:1?protocol=3",
     ],
 )
 def test_a_mistyped_redis_address_is_refused_without_being_quoted(address):
