@@ -133,9 +133,13 @@ def _summary(file: TransactionFile, profile: Profile, since: float, flagged: set
         rows, frauds, caught = rows + later.sum(), frauds + fraud.sum(), caught + hit.sum()
         money, saved = money + chunk.rows.amount[fraud].sum(), saved + chunk.rows.amount[hit].sum()
     lines = [
-        f"\n{rows:,} transactions gave {len(flagged):,} alerts.",
+        f"\n{rows:,} transactions gave {_alerts(len(flagged))}.",
         f"Against the labels: {caught:,} of {frauds:,} frauds caught (recall {caught / max(frauds, 1):.0%}, "
-        f"{saved / (money or 1):.0%} of their money), with {len(flagged) - caught:,} false alerts "
+        f"{saved / (money or 1):.0%} of their money), with {_alerts(len(flagged) - caught, 'false ')} "
         f"(precision {caught / max(len(flagged), 1):.0%}).",
     ]
     return "\n".join(lines + ["The data is made up, so these figures say nothing of real fraud."] * made_up)
+
+
+def _alerts(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}alert{'' if count == 1 else 's'}"

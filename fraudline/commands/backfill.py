@@ -21,7 +21,10 @@ def backfill(
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
-    """Load past transactions and labels into Redis, publishing nothing."""
+    """Load past transactions and labels into Redis.
+
+    It publishes no scores and no alerts.
+    """
     from features.clock import DAY
     from features.errors import BadInput
     from fraudline.inputs import label_feed, open_file

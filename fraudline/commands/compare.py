@@ -26,7 +26,7 @@ def compare(
     trees: Annotated[int | None, Option(metavar="N", help="As for `train`. Few give a quick look.")] = None,
     trust: Annotated[list[str] | None, Option(metavar="COLUMN", help="As for `train`.")] = None,
 ) -> None:
-    """Train with each method in turn, and print tables of their quality and cost."""
+    """Train with each method, and compare quality and cost."""
     from features.clock import duration
     from features.files import TransactionFile
     from features.profile import load_profile

@@ -17,7 +17,7 @@ def explore(
     identity: Identity = None,
     profile: ProfilePath = None,
 ) -> None:
-    """Write a report on the data, as one HTML file that needs no network."""
+    """Write a report on the data, as one offline HTML file."""
     from features.files import TransactionFile
     from features.outputs import staged
     from features.profile import load_profile

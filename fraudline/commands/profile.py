@@ -17,7 +17,7 @@ def profile(
     identity: Identity = None,
     out: Annotated[Path | None, typer.Option(metavar="TOML", help="A new file.  [default: print it]")] = None,
 ) -> None:
-    """Draft a profile, which says what each of your file's columns means."""
+    """Draft a profile, which says what your columns mean."""
     from features.drafting import draft
 
     if out is None:

@@ -33,7 +33,7 @@ def replay(
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
-    """Send a file's transactions, identities and labels to the topics."""
+    """Send a file's transactions, identities and labels to Kafka."""
     from features.clock import DAY
     from features.profile import load_profile
     from fraudline.inputs import label_feed, open_file

@@ -36,7 +36,7 @@ def serve(
     ] = None,
     http_port: Annotated[int | None, Option(metavar="N", help="Their port.  [default: a free one]")] = None,
 ) -> None:
-    """Run a worker: score transactions from Kafka and publish alerts."""
+    """Run a worker: score transactions and publish alerts."""
     from scoring.bundle import load_bundle
     from stream import app as faust_app
     from stream.logs import start_logging

@@ -58,7 +58,7 @@ def train(
         list[str] | None, _option("COLUMN", "Keep a column that seems to give the label away. Repeatable.")
     ] = None,
 ) -> None:
-    """Train a bundle on labelled transactions, and test it on later ones."""
+    """Train a bundle on labelled rows, and test it on later ones."""
     from features.clock import duration
     from features.files import TransactionFile, read_labels
     from features.outputs import staged
