@@ -156,7 +156,7 @@ class Delimited:
         width = len(self.header)
         for lines, row in self._rows(block):
             if len(row) != width:
-                cause = f"{len(row)} fields, but the header has {width}"
+                cause = f"{len(row)} field{'s' * (len(row) > 1)}, but the header has {width}"
                 if len(row) < width:
                     advice = f"It stops at {self.header[len(row) - 1]}: the row or the file is cut short"
                 else:

@@ -22,9 +22,9 @@ WORDS = {
     "amount_to_mean": "the amount is {value} times the mean of {key}",
     "amount_deviations": "the amount is {value} standard deviations from the mean of {key}",
     "amount_to_latest": "the amount is {value} times the previous one of {key}",
-    "hour_count": "{key} made about {value} transactions in the last hour",
-    "day_count": "{key} made about {value} transactions in the last day",
-    "week_count": "{key} made about {value} transactions in the last week",
+    "hour_count": "{key} made about {whole} transactions in the last hour",
+    "day_count": "{key} made about {whole} transactions in the last day",
+    "week_count": "{key} made about {whole} transactions in the last week",
 }
 (TRANSACTIONS, SINCE_FIRST, SINCE_LATEST, MEAN, SPREAD, TO_MEAN, DEVIATIONS, TO_LATEST, RECENT, *_) = range(
     len(WORDS)
@@ -56,7 +56,7 @@ class History:
         for column in profile.tracked:
             name = column.replace("{", "{{").replace("}", "}}")
             self.words[f"mean_of_{column}"] = f"the mean earlier {name} of {{key}} is {{value}}"
-            self.words[f"change_of_{column}"] = f"{name} is {{value}} away from the mean of {{key}}"
+            self.words[f"change_of_{column}"] = f"{name} differs by {{value}} from the mean of {{key}}"
         self.names = tuple(f"history:{key}:{name}" for key in profile.history_keys for name in self.words)
 
     def slots(self, keys: Integers) -> tuple[Integers, Integers]:

@@ -153,7 +153,8 @@ def key_of(profile: Profile, name: str, typed: Mapping[str, str]) -> int:
 def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
     """A key in words: "card1 9633 and addr1 315". It names columns, since a key may pool several people."""
     *most, last = [
-        f"{part} {fields[part]}" if part in fields else f"no {column_of(part)}" for part in profile.keys[name]
+        f"{part} {fields[part]}" if part in fields else f"a missing {column_of(part)}"
+        for part in profile.keys[name]
     ]
     return f"{', '.join(most)} and {last}" if most else last
 

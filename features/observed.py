@@ -147,7 +147,7 @@ class Sources:
         if value is None:
             return f"{who} has too little history to compare"
         return (self.history.words if past else known_fraud.WORDS)[name].format(
-            key=who, value=shown, span=span
+            key=who, value=shown, span=span, whole=f"{value:.0f}"
         )
 
 

@@ -115,7 +115,9 @@ def _members(path: Path) -> list[Source]:
         names = sorted(archive.namelist())
     if "xl/workbook.xml" in names or "content.xml" in names:
         raise BadInput(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
-    return [Source(path, name) for name in names if _TABLE.fullmatch(PurePosixPath(name).name)]
+    # pandas names a zip's only member after the zip, so it may have no ending.
+    tables = [name for name in names if len(names) == 1 or _TABLE.fullmatch(PurePosixPath(name).name)]
+    return [Source(path, name) for name in tables]
 
 
 def _stem(source: Source) -> str:

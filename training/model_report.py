@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 from sklearn import metrics
 
 from features.rows import Doubles, Floats
@@ -144,6 +144,8 @@ def _trade_off(sweep: list[Outcome], threshold: float, name: str, axes: Axes) ->
     axes.plot(thresholds, [o.alerts for o in sweep], color=LEGITIMATE, label="Transactions flagged")
     axes.axvline(threshold, color=GUIDE, ls=":", label="The bundle's threshold")
     axes.set(xscale="log", xlabel=f"Threshold ({name.lower()})", ylim=(0, 1.02))
+    if max(thresholds) < 300 * min(thresholds):
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(number_ticks())
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter(percent_ticks())

@@ -19,7 +19,10 @@ def doctor(
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
-    """Check the servers, the model, the workers and recent messages, and say how to mend each."""
+    """Check the set-up, and say how to mend each fault.
+
+    It looks at the servers, the model, the workers and recent messages.
+    """
     from fraudline.terminal import plain
     from stream.doctor import Doctor
     from stream.settings import load_settings

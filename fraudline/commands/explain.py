@@ -20,7 +20,7 @@ def explain(
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
-    """Show the decision on a recent transaction, flagged or not, and its reasons."""
+    """Show the reasons for any recent transaction's score."""
     import msgspec
 
     from stream.clients import namespace as spaces

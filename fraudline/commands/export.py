@@ -27,7 +27,7 @@ def export(
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
-    """Write the topics' transactions, identities and labels as files that `train` reads."""
+    """Write the input topics as files that `train` reads."""
     from features.clock import DAY, duration
     from features.outputs import staged
     from features.profile import load_profile

@@ -153,6 +153,7 @@ FORMS = {
     "packed.csv.xz": lambda rows: lzma.compress(text(rows).encode()),
     "packed.csv.zst": lambda rows: pa.compress(text(rows).encode(), "zstd", asbytes=True),
     "packed.csv.zip": lambda rows: zipped({"export.csv": text(rows), "__MACOSX/._export.csv": "x"}),
+    "pandas.zip": lambda rows: zipped({"pandas": text(rows)}),
     "byte-order-mark.csv": lambda rows: "\ufeff" + text(rows),
     "crlf.csv": lambda rows: text(rows, lineterminator="\r\n"),
     "no-last-newline.csv": lambda rows: text(rows)[:-1],

@@ -66,7 +66,7 @@ def test_the_client_stays_one_while_its_day_count_grows_and_however_it_is_spelle
     assert len(set(clients)) == 3
     assert keys.partial(rows).tolist() == [False] * 4 + [True]
     assert [key_of(PROFILE, "client", fields) for fields in keys.fields(rows)] == clients
-    assert describe(PROFILE, "client", keys.fields(rows)[4]) == "card a, no zip and day-age 1"
+    assert describe(PROFILE, "client", keys.fields(rows)[4]) == "card a, a missing zip and day-age 1"
 
 
 def test_a_link_with_no_value_links_nobody():
