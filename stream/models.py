@@ -105,7 +105,7 @@ class Models:
 
 
 def _scorer(bundle: Bundle) -> "Scorer":
-    from scoring.scorer import Scorer  # XGBoost takes seconds to import, and few callers need it.
+    from scoring.scorer import Scorer  # Numba and XGBoost are slow to import, and few callers need them.
 
     try:
         return Scorer(bundle)

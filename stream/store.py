@@ -145,7 +145,8 @@ class Store:
         history, stored = step.scorer.sources.history, zip(step.ids, read.values, strict=False)
         records = {id_: decode_record(record) for id_, record in stored if record}
         histories = history.unpack(read.values[len(step.ids) :])
-        outcome = step.run(State(records, histories, read.known, read.lists, self.recall), settled)
+        recall = partial(self.recall, own=step.scorer)
+        outcome = step.run(State(records, histories, read.known, read.lists, recall), settled)
         changed = outcome.changed.get
         values = [encode_record(record) if (record := changed(id_)) else b"" for id_ in step.ids]
         values += history.pack(histories)
@@ -188,7 +189,9 @@ class Store:
             *pages,
         )
 
-    def recall(self, ids: list[str], records: list[Record]) -> list[tuple[Scorer, Observed]]:
+    def recall(
+        self, ids: list[str], records: list[Record], own: Scorer | None = None
+    ) -> list[tuple[Scorer, Observed]]:
         """The served inputs of those transactions that are still kept, grouped by their model."""
         places = [recent.locate(record.place) for record in records]
         wanted = list({*places, *((batch, recent.WORDS) for batch, _ in places)})
@@ -203,7 +206,7 @@ class Store:
         recalled = []
         for model, rows in groups.items():
             try:
-                scorer = self.models.scorer(model)
+                scorer = own if own and own.manifest.id == model else self.models.scorer(model)
             except BadInput:
                 continue  # The model has been dropped, which also closes its rows' window.
             pages = [recent.Page(found[places[row]], found[places[row][0], recent.WORDS]) for row in rows]
