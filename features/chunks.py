@@ -71,6 +71,7 @@ class Batch(Protocol):
 
 
 B = TypeVar("B", bound=Batch)
+T = TypeVar("T")
 
 
 def in_order(parts: Iterator[B], ordered: bool, size: int) -> Iterator[B]:
@@ -103,10 +104,10 @@ def resumable(batches: Iterator[B], taken: Callable[[], int]) -> Iterator[B]:
         raise BadInput(f"{error} {taken():,} earlier transactions had already gone in. {advice}") from None
 
 
-def ahead(batches: Iterator[B]) -> Iterator[B]:
-    """Reads the next batch on another core while the caller works on this one."""
+def ahead(batches: Iterator[T]) -> Iterator[T]:
+    """Makes the next batch on another core while the caller works on this one."""
 
-    def read() -> B | None:
+    def read() -> T | None:
         return next(batches, None)
 
     with ThreadPoolExecutor(1, "reader") as pool:

@@ -117,7 +117,7 @@ class TransactionFile:
         """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
         profile = self.profile
         id_parts, time_parts = [], []
-        for cells in self._table.read(_roles(profile)):
+        for cells in ahead(self._table.read(_roles(profile))):
             id_parts.append(hashed(cells.ids(profile.id)))
             time_parts.append(cells.times(profile.time, profile))
             cells.amounts(profile.amount)

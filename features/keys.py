@@ -38,9 +38,9 @@ class Codes:
 def _gather(
     time: Doubles, numbers: Floats, tokens: Integers, places: Integers, text: Mask, since: Mask
 ) -> Integers:
-    codes = np.empty((len(time), len(places)), np.int64)
+    codes, dated = np.empty((len(time), len(places)), np.int64), since.any()
     for row in range(len(time)):
-        day = np.float32(time[row] // DAY)
+        day = np.float32(time[row] // DAY if dated else 0)
         for at, place in enumerate(places):
             if text[at]:
                 codes[row, at] = tokens[row, place]

@@ -62,6 +62,9 @@ def blank_rows(schema: Schema, ids: list[str]) -> Rows:
 
 
 def concatenate(batches: Sequence[Rows]) -> Rows:
+    words: dict[int, str] = {}
+    for rows in batches:
+        words |= rows.words  # In one call, as another thread may be adding to them.
     return Rows(
         batches[0].schema,
         [id_ for rows in batches for id_ in rows.ids],
@@ -69,7 +72,7 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
         np.concatenate([rows.amount for rows in batches]),
         np.concatenate([rows.numbers for rows in batches]),
         np.concatenate([rows.tokens for rows in batches]),
-        {token: text for rows in batches for token, text in rows.words.items()},
+        words,
     )
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from features.chunks import ahead
 from features.errors import BadInput
 from features.files import TransactionFile
 from features.labels import LabelFeed
@@ -39,11 +40,11 @@ def backtest(
     past = Backtest(scorer.profile, feed)
     for source in filter(None, (history, file)):
         done = 0
-        for chunk in source.chunks(scorer.schema if source is file else scorer.profile.schema()):
-            observed = past.observe(chunk.rows, chunk.is_fraud)
+        chunks = source.chunks(scorer.schema if source is file else scorer.profile.schema())
+        for observed in ahead(past.observe(chunk.rows, chunk.is_fraud) for chunk in chunks):
             if source is file:
                 yield scorer.score(observed)
-            done += len(chunk)
+            done += len(observed.rows)
             report("Scoring" if source is file else "Reading history", done / source.count)
 
 

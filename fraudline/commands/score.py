@@ -27,6 +27,8 @@ def score(
     ] = None,
 ) -> None:
     """Score a file in time order, as the stream would."""
+    from concurrent.futures import ThreadPoolExecutor
+
     from features.outputs import staged
     from fraudline.inputs import label_feed, open_file
     from fraudline.terminal import progress, say
@@ -44,9 +46,10 @@ def score(
         if (place := target.resolve()) in read or (place.parent == bundle.resolve() and target.exists()):
             raise BadInput(f"Cannot write {target}: it is one of the inputs.")
         read.add(place)
-    scorer = Scorer(load_bundle(bundle))
-    manifest, profile = scorer.manifest, scorer.profile
+    stored = load_bundle(bundle)
+    manifest, profile = stored.manifest, stored.manifest.profile
     with ExitStack() as outputs:
+        loading = outputs.enter_context(ThreadPoolExecutor()).submit(Scorer, stored)  # Beside the first pass.
         scores_path = outputs.enter_context(staged(out))
         features_path = outputs.enter_context(staged(features_out)) if features_out else None
         feed = label_feed(label_delay, labels, profile, manifest.label_delay)
@@ -61,6 +64,7 @@ def score(
                 "Without --history every client starts as new and no fraud is known, which costs accuracy. "
                 "Add: --history train_transaction.csv --history-identity train_identity.csv"
             )
+        scorer = loading.result()
         settle_memory()
         with progress() as report:
             batches = backtest(scorer, source, feed, report, earlier)
