@@ -21,8 +21,8 @@ class Waiting(msgspec.Struct, array_like=True, gc=False):
     texts: list[str | None]
 
 
-class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
-    """Stored as MessagePack for the whole horizon, so the fields that most records lack come last."""
+class Record(msgspec.Struct, array_like=True, gc=False):
+    """Stored as MessagePack for the whole horizon, so the four fields that most records lack come last."""
 
     time: float = 0.0
     amount: float = 0.0
@@ -55,8 +55,14 @@ class Record(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return Score(public_id(id_), self.score, self.flagged, self.revision, self.model, self.listed)
 
 
-encode_record = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 decode_record = msgspec.msgpack.Decoder(Record).decode
+
+
+def encode_record(record: Record) -> bytes:
+    """Four nulls would tip the usual record past an allocation of 128 bytes, and Redis would take 160."""
+    fields = msgspec.structs.astuple(record)
+    return _encode(fields[:-4] if fields[-4:] == (None, None, None, None) else fields)
 
 
 def identity_hashes(rows: Rows, identity: Schema) -> Integers:

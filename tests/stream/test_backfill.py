@@ -55,3 +55,13 @@ def test_a_backfill_that_another_overtakes_counts_nothing_twice(load):
     totals = run(overtake)
     assert totals.new and totals.seen == sum(others) == file.count - totals.new
     check()
+
+
+def test_a_first_history_and_a_plain_record_fit_redis_small_allocations(load, settings):
+    """The 500 bytes a transaction rest on these: a string of 44 bytes is embedded, and 124 fit in 128."""
+    _, run, _ = load
+    run()
+    redis = Namespace(settings).redis
+    histories, records = (redis.mget(redis.keys(settings.key(f"{kind}:*"))) for kind in "ht")
+    assert min(map(len, histories)) <= 44
+    assert np.median(list(map(len, records))) <= 124
