@@ -6,7 +6,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 import uuid
 from contextlib import contextmanager
@@ -23,6 +22,13 @@ from tests.waiting import wait_for
 
 PEERS_PYTHON = ".cache/peers/bin/python"
 FRAUDLINE = [sys.executable, "-m", "fraudline"]
+# A child's peak memory starts at its parent's, so the parent must be a small process.
+_TIMER = """import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=sys.stderr, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss)
+"""
 
 
 @contextmanager
@@ -100,15 +106,10 @@ def worker(settings, bundle):
 
 def timed(command, env=None):
     """Seconds, CPU seconds and peak megabytes of a command."""
-    began = time.perf_counter()
-    with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(list(map(str, command)), env=env, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-        log.seek(0)
-        assert status == 0, log.read().decode()
-    peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak
+    done = subprocess.run([sys.executable, "-c", _TIMER, *map(str, command)], env=env, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    seconds, cpu, peak = map(float, done.stdout.split())
+    return seconds, cpu, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def spread(values, digits=1):
