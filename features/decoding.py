@@ -25,7 +25,7 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_TEXT = 200
 """Characters in an id or a label's source."""
-_SAMPLE_EVERY, _MOST_SAMPLES = 1024, 8
+_SAMPLE_EVERY, _MOST_SAMPLES = 1024, 32
 """How often a message's key order is looked at, and how many times in one batch at most."""
 _BUSY = 20
 _BARE_NAN = re.compile(rb'":(?<=\w":) ?NaN')
@@ -108,6 +108,9 @@ class Decoder:
         self.profile, self.schema = profile, schema
         self._pack_numbers = struct.Struct(f"{len(schema.numbers)}f").pack
         self._pack_tokens = struct.Struct(f"{len(schema.texts)}q").pack
+        # The identity's texts come first, and a transaction seldom carries any.
+        self._no_identity = (None,) * (head := len(profile.identity_schema.texts))
+        self._pack_own_tokens = struct.Struct(f"{8 * head}x{len(schema.texts) - head}q").pack
         self._secret = [name in profile.secret for name in schema.texts]
         columns = {*schema.numbers, *schema.texts, *profile.roles}
         self._paths = {name: name.split(".") for name in columns if "." in name}
@@ -143,7 +146,8 @@ class Decoder:
         tables = [(secret if hidden else plain).__getitem__ for hidden in self._secret]
         width, read_time = len(self.schema.numbers), self.profile.clock.read
         earliest, latest = self.profile.times
-        pack_numbers, pack_tokens, paid = self._pack_numbers, self._pack_tokens, (math.nan, math.nan)
+        pack_numbers, no_identity, paid = self._pack_numbers, self._no_identity, (math.nan, math.nan)
+        own_tables = tables[(head := len(no_identity)) :]
         kept, ids, payments, numbers, tokens = [], [], list[float](), [], []
         rejects: dict[int, Rejected] = {}
         for at, (own_numbers, texts, (own_id, when, sum_)) in self._values(messages, rejects):
@@ -160,7 +164,10 @@ class Decoder:
                     row_numbers = pack_numbers(*own_numbers)
                 except (struct.error, OverflowError):
                     row_numbers = self._odd_numbers(own_numbers)
-                row_tokens = pack_tokens(*map(call, tables, texts))
+                if texts[:head] == no_identity:
+                    row_tokens = self._pack_own_tokens(*map(call, own_tables, texts[head:]))
+                else:
+                    row_tokens = self._pack_tokens(*map(call, tables, texts))
             except (TypeError, ValueError):
                 rejects[at] = self._fault(messages[at], paying)
                 continue

@@ -82,8 +82,8 @@ class Inbox:
         lists = {name: batch.messages[topic] for name, topic in self._topics.items()}
         for message in messages:
             if (error := message.error()) is None:
-                lists[message.topic()].append(message)  # type: ignore[index]
-                ends[message.topic(), message.partition()] = message.offset() + 1  # type: ignore[operator]
+                lists[topic := message.topic()].append(message)  # type: ignore[index]
+                ends[topic, message.partition()] = message.offset() + 1  # type: ignore[operator]
             elif error.code() == KafkaError._PARTITION_EOF:
                 ends[message.topic(), message.partition()] = message.offset()  # type: ignore[assignment]
             else:

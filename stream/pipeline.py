@@ -40,7 +40,8 @@ def _parts(batch: Batch) -> list[Batch]:
         for first in range(0, len(batch.messages[topic]), _PART):
             part = Batch()
             messages = part.messages[topic] = batch.messages[topic][first : first + _PART]
-            for partition, end in dict(map(_place, messages)).items():
+            lasts = dict(zip(map(Message.partition, messages), messages, strict=True))
+            for partition, end in map(_place, lasts.values()):
                 part.spans[partition], reached[partition] = (reached[partition], end + 1), end + 1
             parts.append(part)
     for partition, (start, end) in batch.spans.items():
