@@ -12,6 +12,7 @@ import msgspec
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, Message
 
+from features.clock import DAY
 from features.decoding import Decoded, Decoder, parse
 from features.errors import Failure
 from features.labels import Report
@@ -146,10 +147,11 @@ class _Export:
     def transactions(self, delay: float) -> Iterator[bytes]:
         """In time order. The label is empty until it is due, or the last days would hold only frauds."""
         profile, wordy = self._profile, self._tidier.wordy()
-        # The latest thousandth is passed over, or one absurd time would make every label fall due.
+        # A time far past those of nearly all the rest is passed over, or it would make every label fall due.
         (last,) = self._run(
-            """SELECT (SELECT time FROM transactions ORDER BY time DESC
-                LIMIT 1 OFFSET (SELECT count(*) / 1000 FROM transactions))"""
+            """SELECT max(time) FROM transactions WHERE time <= ? + (SELECT time FROM transactions
+                ORDER BY time DESC LIMIT 1 OFFSET (SELECT count(*) / 1000 FROM transactions))""",
+            (DAY,),
         ).fetchone()
         for id_, time, stored, fraud in self._run(
             "SELECT id, time, fields, id IN frauds FROM transactions ORDER BY time, part, at"

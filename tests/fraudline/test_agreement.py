@@ -119,8 +119,11 @@ def test_a_bad_value_late_in_the_file_says_what_has_gone_in(
     command, bundle, settings, namespace_env, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("features.delimited.BLOCK", 1 << 16)
+    monkeypatch.setattr("stream.backfill._BATCH", 1000)
     rows = list(orders(6000))
     rows[-1]["V2"], rows[-1]["V10"] = "n/a", "n/a"
     path = save(tmp_path / "late.csv", text(rows))
-    with pytest.raises(BadInput, match=r'line \d+: V\d+ is "n/a".* [\d,]+ earlier transactions had already'):
+    with pytest.raises(BadInput, match=r'line \d+: V\d+ is "n/a".* [\d,]+ earlier transactions had') as e:
         run(namespace_env, command, path, "--bundle", bundle)
+    if command == "backfill":
+        assert f" {Namespace(settings).summary().count('scored'):,} earlier" in str(e.value)
