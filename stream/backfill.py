@@ -28,6 +28,10 @@ class Backfilled:
     reused: int = 0
     """Rows left out because their id stands for another payment."""
 
+    @property
+    def rows(self) -> int:
+        return self.new + self.seen + self.reused
+
 
 def backfill(
     namespace: Namespace,
@@ -41,13 +45,13 @@ def backfill(
     namespace.claim(scorer.profile)
     store, totals = Store(namespace, scorer.profile), Backfilled()
     nobody = blank_rows(scorer.profile.identity_schema, [])
-    count, done = int(np.searchsorted(file.times, before)), 0
+    count = int(np.searchsorted(file.times, before))
 
     def steps() -> Iterator[Step]:
         beyond, nothing = file.labels_beyond(feed), blank_rows(scorer.schema, [])
         for first in range(0, len(beyond), _BATCH):
             yield Step(scorer, Events(nothing, nobody, beyond[first : first + _BATCH]))
-        chunks, left = resumable(file.chunks(scorer.schema, _BATCH), lambda: done), count
+        chunks, left = resumable(file.chunks(scorer.schema, _BATCH), lambda: totals.rows), count
         while left:
             chunk = next(chunks)
             chunk = chunk.take(np.arange(left)) if left < len(chunk) else chunk
@@ -62,8 +66,7 @@ def backfill(
             totals.new += len(outcome.decided) - outcome.repeats
             totals.seen += outcome.repeats
             totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
-            done = totals.new + totals.seen + totals.reused
-            report("Backfilling", done / count)
+            report("Backfilling", totals.rows / count)
     except Rewound:
         raise Failure("Redis was emptied during the backfill. Run it again.") from None
     return totals

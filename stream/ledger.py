@@ -1,6 +1,5 @@
 """A scratch database for joining whole topics, which may not fit in memory, and the labels read into it."""
 
-import math
 import sqlite3
 import tempfile
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from features.decoding import Decoder, Rejected
 from features.errors import BadInput, Failure
-from features.labels import Report, add_report, spells
+from features.labels import Report, add_report, spells, stands
 from features.profile import Profile
 from stream.clients.kafka import reach, read_topic
 from stream.settings import Settings
@@ -40,7 +39,7 @@ def require_topics(settings: Settings, names: Iterable[str]) -> set[str]:
 
 def is_fraud(reports: Iterable[Report]) -> bool:
     """What the reports come to in the end."""
-    return any(spell.end == math.inf for spell in spells(list(reports), 0))
+    return stands(spells(list(reports), 0))
 
 
 def standing_reports(
