@@ -1,23 +1,31 @@
 """Labels: what was reported about a transaction, and over which times that makes it a known fraud."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from features.rows import Doubles, Floats
 
 CHARGEBACK = "chargeback"
 VERDICT = "verdict"
+_CHANGES = 8
+"""So many of a transaction's latest untimed reports each keep their own place in the stream."""
 
 
 class Report(msgspec.Struct, frozen=True, array_like=True, gc=False):
     fraud: bool
     reported_at: float | None = None
-    """Seconds on the transactions' clock. With None the report counts at once."""
+    """Seconds on the transactions' clock. With None the report counts for all that is sent after it."""
     source: str | None = None
+    retracted: bool = False
+    """Takes back the earlier reports of this source, and says nothing itself."""
+    sent: float = 0.0
+    """Kafka's timestamp of a report with no `reported_at`, in epoch seconds."""
 
     def yields_to(self, other: "Report") -> bool:
         """A chargeback outranks any other named source."""
@@ -31,38 +39,78 @@ class Spell(msgspec.Struct, frozen=True, array_like=True, gc=False):
     end: float
     timed: bool
     """Whether the report gave its own time."""
+    sent_from: float = 0.0
+    sent_until: float = math.inf
+    """It holds only for transactions sent from `sent_from` up to this. Rows of a file are sent last."""
 
 
 def add_report(reports: Sequence[Report], new: Report) -> list[Report]:
-    """The reports that matter once `new` has come. The same report twice changes nothing."""
-    if new.reported_at is None:
-        return [*filter(new.yields_to, reports), new]
-    return list(reports) if new in reports else [*reports, new]
+    """A transaction's reports, in the order of their arrival. The same report twice changes nothing."""
+    if new.reported_at is not None:
+        return list(reports) if new in in_force(reports) else [*reports, new]
+    if reports and replace(reports[-1], sent=new.sent) == new:
+        return list(reports)
+    # Arrival decides, whatever the senders' clocks say.
+    new = replace(new, sent=max([new.sent, *(report.sent for report in reports)]))
+    own = [at for at, old in enumerate(reports) if old.reported_at is None and old.source == new.source]
+    forgotten = own[: 1 - _CHANGES]
+    return [*(old for at, old in enumerate(reports) if at not in forgotten), new]
+
+
+def in_force(reports: Sequence[Report]) -> list[Report]:
+    """Without those that a later report with no time has retracted or replaced."""
+    retractions = {r.source: at for at, r in enumerate(reports) if r.retracted and r.reported_at is None}
+    kept: list[Report] = []
+    for at, report in enumerate(reports):
+        if at > retractions.get(report.source, -1):
+            kept = [*(filter(report.yields_to, kept) if report.reported_at is None else kept), report]
+    return kept
 
 
 def spells(reports: Sequence[Report], time: float) -> list[Spell]:
-    """When the transaction made at `time` counts as fraud. The latest report wins unless outranked."""
+    """When the transaction made at `time` counts as fraud, and for which transactions."""
+    moments = sorted({0.0, *sorted(report.sent for report in reports)[-_CHANGES:]})
+    return [
+        Spell(start, end, timed, sent_from, sent_until)
+        for sent_from, sent_until in pairwise([*moments, math.inf])
+        for start, end, timed in _spans(in_force([r for r in reports if r.sent <= sent_from]), time)
+        if start < end
+    ]
 
+
+def _spans(reports: Sequence[Report], time: float) -> Iterator[tuple[float, float, bool]]:
     def start(report: Report) -> float:
         # A report cannot tell on transactions of the same instant, whose order no worker can know.
         return time if report.reported_at is None else max(report.reported_at, math.nextafter(time, math.inf))
 
-    found: list[Spell] = []
-    standing = Report(fraud=False)
+    heard: list[Report] = []
+    opening: Report | None = None
     for report in sorted(reports, key=lambda r: -math.inf if r.reported_at is None else r.reported_at):
-        if report.yields_to(standing):
-            continue
-        if report.fraud and not standing.fraud:
-            found.append(Spell(start(report), math.inf, report.reported_at is not None))
-        elif standing.fraud and not report.fraud:
-            found[-1] = msgspec.structs.replace(found[-1], end=start(report))
-        standing = report
-    return [spell for spell in found if spell.start < spell.end]
+        if report.retracted:
+            heard = [old for old in heard if old.source != report.source]
+        else:
+            heard.append(report)
+        fraud = _says_fraud(heard)
+        if fraud and not opening:
+            opening = report
+        elif opening and not fraud:
+            yield start(opening), start(report), opening.reported_at is not None
+            opening = None
+    if opening:
+        yield start(opening), math.inf, opening.reported_at is not None
+
+
+def _says_fraud(reports: Sequence[Report]) -> bool:
+    """The latest report wins unless outranked."""
+    standing = Report(fraud=False)
+    for report in reports:
+        standing = standing if report.yields_to(standing) else report
+    return standing.fraud
 
 
 def stands(found: Sequence[Spell]) -> bool:
     """Whether a transaction with these spells is a fraud in the end."""
-    return any(spell.end == math.inf for spell in found)
+    return any(spell.end == spell.sent_until == math.inf for spell in found)
 
 
 @dataclass(frozen=True)
@@ -76,8 +124,8 @@ class LabelFeed:
     def of(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> dict[int, list[Report]]:
         """The reports on these transactions, by row."""
         if self.reports is not None:
-            found = ((row, self.reports[id_]) for row, id_ in enumerate(ids) if id_ in self.reports)
-            return {row: _dated(reports, float(time[row]) + (self.delay or 0)) for row, reports in found}
+            found = ((row, in_force(self.reports[id_])) for row, id_ in enumerate(ids) if id_ in self.reports)
+            return {row: _dated(own, float(time[row]) + (self.delay or 0)) for row, own in found if own}
         if self.delay is None:
             return {}
         frauds = np.flatnonzero(is_fraud == 1).tolist()
@@ -90,4 +138,4 @@ def _dated(reports: list[Report], due: float) -> list[Report]:
     A report with no time stays ahead of those that have one, so that they can still overrule it.
     """
     due = min([due, *(report.reported_at for report in reports if report.reported_at is not None)])
-    return [Report(r.fraud, due, r.source) if r.reported_at is None else r for r in reports]
+    return [replace(r, reported_at=due) if r.reported_at is None else r for r in reports]

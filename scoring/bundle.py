@@ -11,13 +11,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from features.clock import DAY
 from features.encoders import Feature, Table
 from features.errors import BadInput
 from features.profile import Profile, Schema
 from scoring.drift import Reference
 from scoring.policy import Calibration, Policy
 
-FORMAT = 1
+FORMAT = 2
+READABLE = (1, FORMAT)
 MANIFEST, MODEL, ENCODERS = "manifest.json", "model.ubj", "encoders.npz"
 FILES = (MANIFEST, MODEL, ENCODERS)
 
@@ -45,6 +47,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def schema(self) -> Schema:
         return self.profile.schema(self.columns)
+
+    @property
+    def training_span(self) -> tuple[float, float] | None:
+        """The seconds from the first day that trained the model to the end of the last one."""
+        if not (period := self.metrics.get("train")):
+            return None
+        first, last = (self.profile.clock.day(period[end]) for end in ("first", "last"))
+        return first * DAY, (last + 1) * DAY
 
     def uses(self, family: str) -> bool:
         """Whether any feature comes from "history" or from "known" fraud."""
@@ -104,10 +114,10 @@ def open_files(files: Mapping[str, bytes], name: str) -> Bundle:
     cure = "Copy it again, or train it again."
     try:
         document = msgspec.json.decode(files.get(MANIFEST, b""), type=dict[str, Any])
-        if document.get("format") != FORMAT:
+        if document.get("format") not in READABLE:
             raise BadInput(
                 f"{name} has format version {document.get('format')}, and this fraudline reads "
-                f"version {FORMAT}. "
+                f"up to version {FORMAT}. "
                 "Upgrade fraudline, or train it again."
             )
         manifest = msgspec.convert(document, Manifest)
