@@ -15,8 +15,8 @@ from features.decoding import MAX_TEXT
 from features.errors import BadInput
 from features.notations import Mark, any_number, mark_among, plain_date, plain_number, plain_text
 from features.profile import Profile
-from features.rows import Doubles, Floats, Integers
-from features.values import LARGEST, number_of, text_of
+from features.rows import Doubles, Floats, Integers, Mask
+from features.values import LARGEST, flag_of, number_of, text_of
 
 Column = Any
 """An Arrow array, or a list where the values may differ in type."""
@@ -176,6 +176,13 @@ class Cells:
             if (label := self.number(value)) in (0, 1) or math.isnan(label):
                 return label
         raise ValueError("expected 1 for fraud or 0")
+
+    def flags(self, name: str) -> Mask:
+        """Where an optional column says true."""
+        if name not in self.columns:
+            return np.zeros(self.count, np.bool_)
+        codes, meanings = self.distinct(name, lambda value: flag_of(plain_number(value, self.mark)) == 1)
+        return np.array(meanings, np.bool_)[codes]
 
     def refuse(self, wrong: Any, name: str, cause: str) -> None:
         if wrong.any():

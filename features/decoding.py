@@ -19,7 +19,7 @@ from features.key_order import KeyOrder, Picked
 from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens, blank_rows
-from features.values import LARGEST, number_of, text_of
+from features.values import LARGEST, flag_of, number_of, text_of
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
@@ -131,12 +131,14 @@ class Decoder:
         """Raises Rejected."""
         document, label = self._document(message), self.profile.label
         id_ = self._id(document)
-        if (fraud := self._required(document, label, number_of)) not in (0, 1):
+        retracted = self._field(document, "retracted", flag_of) == 1
+        fraud = 0 if retracted else self._required(document, label, number_of)
+        if fraud not in (0, 1):
             raise Rejected("bad-value", f"{label} is {fraud:g}, expected 1 or 0.")
         reported_at = self._field(document, "reported_at", self.profile.clock.read)
         source = self._field(document, "source", _short_text)
         at = None if math.isnan(reported_at) else self._in_range("reported_at", reported_at, document)
-        return id_, Report(fraud == 1, at, source and source.lower())
+        return id_, Report(fraud == 1, at, source and source.lower(), retracted)
 
     def _decode(self, messages: Sequence[bytes | None], paying: bool) -> Decoded:
         if not messages:

@@ -10,7 +10,7 @@ import numpy as np
 
 from features.chunks import Chunk, ahead, in_order, rows_of, take_rows
 from features.errors import BadInput
-from features.labels import LabelFeed, Report, add_report
+from features.labels import LabelFeed, Report, add_report, in_force
 from features.outgoing import Outgoing, json_objects, partition_keys
 from features.profile import Profile, Schema
 from features.rows import Doubles, Integers, Mask, Rows, concatenate
@@ -69,7 +69,7 @@ class TransactionFile:
 
     def labels_beyond(self, feed: LabelFeed) -> list[tuple[str, Report]]:
         """The feed's dated reports on other transactions, which a namespace may hold from last month."""
-        reports = feed.reports or {}
+        reports = {id_: in_force(own) for id_, own in (feed.reports or {}).items()}
         dated = [id_ for id_, own in reports.items() if all(r.reported_at is not None for r in own)]
         return [(id_, report) for id_ in self.lacking(dated) for report in reports[id_]]
 
@@ -196,19 +196,23 @@ def _named(profile: Profile) -> list[str]:
 
 def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
     """The reports on each id, from a table with the fields of the labels topic."""
-    names = [profile.id, profile.label, "source", "reported_at"]
+    names = [profile.id, profile.label, "source", "reported_at", "retracted"]
     table = Table(find(path, "label")[0], names)
-    table.need(names[:2], "A file of labels needs the id and the label.")
+    table.need(names[: 1 if "retracted" in table else 2], "A file of labels needs the id and the label.")
     reports: dict[str, list[Report]] = {}
     for cells in table.read(names):
-        labels = cells.labels(profile.label)
+        retracted = cells.flags("retracted")
+        labels = np.where(retracted, 0, cells.labels(profile.label))
+        if np.isnan(labels).any():
+            table.need([profile.label], "Only a retraction can do without it.")
         cells.refuse(np.isnan(labels), profile.label, "expected 1 for fraud or 0")
         codes, sources = np.zeros(cells.count, np.int64), list[str | None]([None])
         if "source" in table:
             codes, sources = cells.distinct("source", cells.short_text)
             sources = [source and source.lower() for source in sources]
         times = cells.times("reported_at", profile) if "reported_at" in table else labels * np.nan
-        for id_, label, code, time in zip(cells.ids(profile.id), labels, codes, times.tolist(), strict=True):
-            report = Report(bool(label), None if math.isnan(time) else time, sources[code])
+        rows = zip(cells.ids(profile.id), labels, codes, times.tolist(), retracted.tolist(), strict=True)
+        for id_, label, code, time, taken_back in rows:
+            report = Report(bool(label), None if math.isnan(time) else time, sources[code], taken_back)
             reports[id_] = add_report(reports.get(id_, ()), report)
     return reports

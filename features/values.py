@@ -5,6 +5,7 @@ import math
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from functools import lru_cache
 
 from features.errors import BadInput
@@ -63,6 +64,14 @@ def number_of(value: object) -> float:
     if abs(number) > LARGEST:
         raise ValueError(f"expected a finite number within ±{LARGEST:g}")
     return number
+
+
+def flag_of(value: object) -> float:
+    """1 or 0 for true or false in any spelling, or NaN if it is missing. Raises ValueError."""
+    with suppress(ValueError):
+        if (flag := number_of(value)) in (0, 1) or math.isnan(flag):
+            return flag
+    raise ValueError("expected true or false")
 
 
 @lru_cache(maxsize=1 << 16)
