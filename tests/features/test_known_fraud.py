@@ -1,14 +1,16 @@
 import math
 from functools import reduce
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from features.clock import DAY
-from features.known_fraud import MOST, client_link, pack_links
-from features.labels import CHARGEBACK, VERDICT, LabelFeed, Report, add_report, spells
+from features.known_fraud import FEED, MOST, KnownFraud, KnownFrauds, client_link, pack_links
+from features.labels import CHARGEBACK, VERDICT, LabelFeed, Report, Spell, add_report, spells
+from features.profile import Profile
 from tests.features.payments import features_of
 
 
@@ -80,3 +82,68 @@ def test_a_dated_withdrawal_overrules_a_files_report_with_no_time():
     withdrawn, standing = feed.of(["1", "2"], np.zeros(2), np.full(2, np.nan)).values()
     assert spells(withdrawn, 0) == []
     assert [spell.start for spell in spells(standing, 0)] == [7 * DAY]
+
+
+CARDS = Profile(id="id", time="time", amount="amount", label="fraud", client=("card",), partition_key="card")
+(CARD,) = pack_links(np.array([[7]]))
+
+
+def of_the_card(known, days, sent=None):
+    time = np.array(days, np.float64) * DAY
+    found, _ = known.read(["new"] * len(time), time, np.ones(len(time)), np.full((len(time), 1), 7), sent)
+    return dict(zip(known.names, found.T, strict=True))
+
+
+def fraud_on(day, reported):
+    return KnownFraud(str(day), day * DAY, 1, CARD, [Spell(reported * DAY, math.inf, True)])
+
+
+def test_slow_reports_of_old_frauds_do_not_hide_the_newest():
+    known = KnownFrauds(CARDS, [fraud_on(60, 67), *(fraud_on(day, 68) for day in range(MOST + 8))])
+    found = of_the_card(known, [69])
+    assert found[FEED] == found["known:client:since_latest"] == 9 * DAY
+
+
+def test_a_spell_holds_only_for_rows_sent_within_it():
+    twice = [Spell(0, math.inf, False, 10, 20), Spell(0, math.inf, False, 30)]
+    known = KnownFrauds(CARDS, [KnownFraud("a", 0, 1, CARD, twice)])
+    found = of_the_card(known, [1] * 4, np.array([9.0, 10, 20, 30]))
+    np.testing.assert_array_equal(found["known:client:frauds"], [np.nan, 1, np.nan, 1])
+    assert of_the_card(known, [1])["known:client:frauds"] == 1
+
+
+def test_a_fraud_stored_by_the_first_release_still_counts():
+    stored = msgspec.msgpack.encode([["a", 0.0, 1.0, CARD, [[5.0, math.inf, True]]]])
+    known = KnownFrauds(CARDS, msgspec.msgpack.decode(stored, type=list[KnownFraud]))
+    assert of_the_card(known, [1], np.ones(1))["known:client:frauds"] == 1
+
+
+@pytest.mark.parametrize("batch", [1, 37, 700])
+def test_a_hot_key_agrees_with_a_plain_search_in_any_order_and_through_replacements(batch):
+    random, known, standing = np.random.default_rng(batch), KnownFrauds(CARDS), {}
+
+    def drawn():
+        time, delay, length, sent, wait = random.integers(1, [300, 40, 30, 100, 30]).tolist()
+        ends, waits, is_replaced, is_gone = random.random(4) < 0.4
+        start = (time + delay) * DAY
+        end, until = start + length * DAY if ends else math.inf, sent + wait if is_replaced else math.inf
+        spell = Spell(start, end, True, sent if waits else 0, until)
+        return KnownFraud(str(random.integers(1500)), time * DAY, 1, CARD, [] if is_gone else [spell])
+
+    for _ in range(2800 // batch):
+        frauds = [drawn() for _ in range(batch)]
+        known.add(frauds)
+        standing |= {fraud.id: fraud for fraud in frauds}
+        days, sent = random.integers(0, 520, min(batch, 50)), random.integers(0, 130, min(batch, 50)) * 1.0
+        found = of_the_card(known, days, sent)
+        for row, now in enumerate((days * DAY).tolist()):
+            ages = sorted(
+                now - fraud.time
+                for fraud in standing.values()
+                for s in fraud.spells
+                if s.start <= now < s.end and s.sent_from <= sent[row] < s.sent_until
+                if now - fraud.time <= CARDS.horizon_seconds
+            )[:MOST]
+            names = [FEED, *(f"known:client:{name}" for name in ("frauds", "since_latest", "since_earliest"))]
+            expected = [ages[0], len(ages), ages[0], ages[-1]] if ages else np.nan
+            np.testing.assert_array_equal([found[name][row] for name in names], np.float32(expected))
