@@ -1,17 +1,23 @@
-"""Past-only history of each client and partition key: a small state, advanced in one compiled pass."""
+"""Past-only history of each client and partition key: a small state, advanced in one compiled pass.
+
+A key's latest few transactions are kept one by one, in time order, and the older ones as a summary. A
+transaction reads the summary and those before its own time, and then takes its place among them. So one
+that comes late sees no later one, and takes nothing away from those that follow.
+"""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from features.amounts import AMOUNTS, add_amount, summarize_amounts
 from features.clock import DAY, HOUR
 from features.compiled import compiled
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Rows
 
 States = NDArray[Any]
-"""Keys by two lives. The second is empty, or holds what came after a gap longer than the horizon."""
+"""One `History.state` for each key."""
 
 WORDS = {
     "transactions": "{key} has made {value} earlier transactions",
@@ -32,26 +38,28 @@ WORDS = {
 TRACKED = len(WORDS)
 WINDOWS = (float(HOUR), float(DAY), 7.0 * DAY)
 """A transaction's weight in a window's count falls by a factor of e for each window's length."""
+LATEST = 8
+"""So many transactions of a key are kept one by one."""
+PAYMENTS, REFUNDS = range(2)
 
 
 class History:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
-        tracked = len(profile.tracked)
-        # Most clients have made one transaction, which leaves all after `count` at zero, and so unstored.
-        self.life = np.dtype(
-            [
-                ("latest", "<f8"),
-                ("amount", "<f4"),
-                ("mean", "<f4"),
-                ("means", "<f4", (max(tracked, 1),)),
-                ("seen", "u1", (max(tracked, 1),)),
-                ("count", "<u4"),
-                ("span", "<f8"),  # From the first transaction to the latest.
-                ("variance", "<f4"),
-                ("recent", "<f4", (len(WINDOWS),)),  # The counts as the latest transaction saw them.
-            ]
-        )
+        tracked = (max(len(profile.tracked), 1),)
+        event = [("time", "<f8"), ("amount", "<f4"), ("tracked", "<f4", tracked)]
+        summary = [
+            ("count", "<u4"),
+            ("first", "<f8"),
+            ("latest", "<f8"),
+            ("latest_amount", "<f4"),
+            ("recent", "<f4", (len(WINDOWS),)),  # The fading counts at `latest`.
+            ("tracked_means", "<f4", tracked),
+            ("tracked_counts", "u1", tracked),
+            ("amounts", AMOUNTS, (2,)),
+        ]
+        # Most clients have made one transaction, which leaves all after it at zero, and so unstored.
+        self.state = np.dtype([("held", "u1"), ("events", event, (LATEST,)), ("summary", summary, (1,))])
         self.words = dict(WORDS)
         for column in profile.tracked:
             name = column.replace("{", "{{").replace("}", "}}")
@@ -67,93 +75,126 @@ class History:
 
     def advance(self, rows: Rows, slots: Integers, states: States) -> Floats:
         """Each row's features, in the order of `names`, from what came before it. Changes `states`."""
-        tracked = rows.numbers[:, [rows.schema.position[column] for column in self.profile.tracked]]
+        events = np.zeros(len(rows), self.state["events"].base)
+        events["time"], events["amount"] = rows.time, rows.amount
+        tracked = [rows.schema.position[column] for column in self.profile.tracked]
+        events["tracked"][:, : len(tracked)] = rows.numbers[:, tracked]
         features = np.full((*slots.shape, len(self.words)), np.nan, np.float32)
-        horizon = self.profile.horizon_seconds
-        _advance(rows.time, rows.amount, np.ascontiguousarray(tracked), slots, states, horizon, features)
+        summaries = np.zeros(2, self.state["summary"].base)
+        _advance(events, slots, states, self.profile.horizon_seconds, summaries, features)
         return features.reshape(len(rows), len(self.names))
 
     def unpack(self, stored: list[bytes]) -> States:
-        return np.array(stored, self._bytes).view(self.life).reshape(-1, 2)
+        return np.array(stored, f"S{self.state.itemsize}").view(self.state)
 
     def pack(self, states: States) -> list[bytes]:
-        """Trailing zeros are dropped, so an empty second life takes no room."""
-        packed: list[bytes] = states.reshape(-1).view(self._bytes).tolist()
+        """Trailing zeros are dropped."""
+        packed: list[bytes] = states.view(f"S{self.state.itemsize}").tolist()
         return packed
 
-    @property
-    def _bytes(self) -> str:
-        return f"S{2 * self.life.itemsize}"
+
+def counts(states: States) -> Integers:
+    """How many transactions each state holds."""
+    held: Integers = states["held"].astype(np.int64) + states["summary"]["count"][:, 0]
+    return held
+
+
+def latest_times(states: States) -> Doubles:
+    latest: Doubles = np.maximum(states["events"]["time"].max(axis=1), states["summary"]["latest"][:, 0])
+    return latest
 
 
 @compiled
-def _advance(
-    time: Doubles,
-    amount: Doubles,
-    tracked: Floats,
-    slots: Integers,
-    states: States,
-    horizon: float,
-    out: Floats,
-) -> None:
-    empty = np.zeros(1, states.dtype)[0]
-    for row in range(len(time)):
+def _advance(events: Any, slots: Integers, states: States, horizon: float, work: Any, out: Floats) -> None:
+    """`work` holds two empty summaries: one to add up in, and one to clear others with."""
+    past, empty = work[:1], work[1:]
+    for row in range(len(events)):
+        event = events[row]
         for key in range(slots.shape[1]):
-            lives = states[slots[row, key]]
-            # After a long gap history restarts, but the old life goes only when a second event bears the
-            # new time out. So one absurd time spoils nothing.
-            if lives[0].count and abs(time[row] - lives[0].latest) > horizon:
-                confirmed = lives[1].count and abs(time[row] - lives[1].latest) <= horizon
-                if confirmed:
-                    lives[0] = lives[1]
-                lives[1] = empty
-                life = lives[0 if confirmed else 1]
+            state = states[slots[row, key]]
+            past[0], place = state.summary[0], 0
+            while place < state.held and state.events[place].time <= event.time:
+                _add(past, state.events[place], horizon, empty)
+                place += 1
+            if past[0].count and (event.time - past[0].latest > horizon or event.time < past[0].first):
+                past[0] = empty[0]
+            if past[0].count and event.time < past[0].latest:
+                # The summary cannot say how it stood at so early a time.
+                out[row, key, SINCE_FIRST] = event.time - past[0].first
             else:
-                lives[1] = empty
-                life = lives[0]
-            _read(life, time[row], amount[row], tracked[row], out[row, key])
-            _add(life, time[row], amount[row], tracked[row], out[row, key])
+                _read(past[0], event, out[row, key])
+            _insert(state, place, event, horizon, empty)
 
 
 @compiled
-def _read(life: Any, time: float, amount: float, tracked: Floats, out: Floats) -> None:
-    gap = max(time - life.latest, 0.0)
-    out[TRANSACTIONS] = life.count
-    for window in range(len(WINDOWS)):
-        weight = life.recent[window] + np.float32(life.count > 0)
-        out[RECENT + window] = weight * np.exp(-gap / WINDOWS[window])
-    if life.count == 0:
+def _insert(state: Any, place: int, event: Any, horizon: float, empty: Any) -> None:
+    """Puts the event at `place` among the latest ones. If they are full, the oldest goes to the summary."""
+    summary, events = state.summary, state.events
+    full = state.held == LATEST
+    if place == 0 and (full or (summary[0].count and event.time < summary[0].latest)):
+        _add(summary, event, horizon, empty)
+    elif full:
+        _add(summary, events[0], horizon, empty)
+        for at in range(1, place):
+            events[at - 1] = events[at]
+        events[place - 1] = event
+    else:
+        for at in range(state.held, place, -1):
+            events[at] = events[at - 1]
+        events[place] = event
+        state.held += 1
+
+
+@compiled
+def _add(summaries: Any, event: Any, horizon: float, empty: Any) -> None:
+    """Adds an event of any time to the one summary in `summaries`."""
+    summary = summaries[0]
+    if summary.count and summary.first - event.time > horizon:
         return
-    out[SINCE_FIRST] = max(time - life.latest + life.span, 0.0)
-    out[SINCE_LATEST] = gap
-    out[MEAN] = life.mean
-    # A cent keeps the ratios finite: XGBoost refuses infinity.
-    out[TO_MEAN] = amount / max(abs(life.mean), 0.01)
-    out[TO_LATEST] = amount / max(abs(life.amount), 0.01)
-    if life.count > 1:
-        out[SPREAD] = np.sqrt(life.variance)
-        out[DEVIATIONS] = (amount - life.mean) / max(out[SPREAD], 0.01)
-    for column in range(len(tracked)):
-        if life.seen[column]:
-            out[TRACKED + 2 * column] = life.means[column]
-            out[TRACKED + 2 * column + 1] = tracked[column] - life.means[column]
+    if summary.count == 0 or event.time - summary.latest > horizon:
+        summaries[0] = empty[0]
+        summary.first = summary.latest = event.time
+    gap = event.time - summary.latest
+    for window in range(len(WINDOWS)):
+        fading = np.exp(-abs(gap) / WINDOWS[window])
+        earlier = summary.recent[window]
+        summary.recent[window] = earlier * fading + 1 if gap >= 0 else earlier + fading
+    summary.count += 1
+    summary.first = min(summary.first, event.time)
+    if gap >= 0:
+        summary.latest, summary.latest_amount = event.time, event.amount
+    add_amount(summary.amounts[REFUNDS if event.amount < 0 else PAYMENTS], abs(event.amount))
+    means, seen = summary.tracked_means, summary.tracked_counts
+    for column in range(len(means)):
+        if not np.isnan(event.tracked[column]):
+            # Past 255 values the mean becomes a moving one.
+            seen[column] = min(seen[column] + 1, 255)
+            means[column] += (event.tracked[column] - means[column]) / seen[column]
 
 
 @compiled
-def _add(life: Any, time: float, amount: float, tracked: Floats, read: Floats) -> None:
-    if life.count:
-        life.span += time - life.latest
-    life.count += 1
-    # Not the greater of the two: a time far ahead would freeze the gaps until the clock caught up.
-    life.latest = time
-    life.amount = amount
-    step = amount - life.mean
-    life.mean += step / life.count
-    life.variance = max(life.variance + (step * (amount - life.mean) - life.variance) / life.count, 0.0)
+def _read(past: Any, event: Any, out: Floats) -> None:
+    out[TRANSACTIONS] = past.count
+    if past.count == 0:
+        out[RECENT : RECENT + len(WINDOWS)] = 0
+        return
+    gap = event.time - past.latest
     for window in range(len(WINDOWS)):
-        life.recent[window] = read[RECENT + window]
-    for column in range(len(tracked)):
-        if not np.isnan(tracked[column]):
-            # Past 255 values the mean becomes a moving one.
-            life.seen[column] = min(life.seen[column] + 1, 255)
-            life.means[column] += (tracked[column] - life.means[column]) / life.seen[column]
+        out[RECENT + window] = past.recent[window] * np.exp(-gap / WINDOWS[window])
+    out[SINCE_FIRST] = event.time - past.first
+    out[SINCE_LATEST] = gap
+    # A cent keeps the ratios finite: XGBoost refuses infinity.
+    out[TO_LATEST] = event.amount / max(abs(past.latest_amount), 0.01)
+    # A refund is held against earlier refunds, and is no part of what a client usually pays.
+    side = REFUNDS if event.amount < 0 and past.amounts[REFUNDS].count else PAYMENTS
+    if past.amounts[side].count:
+        count, size, variance = summarize_amounts(past.amounts[side])
+        out[MEAN] = -size if side == REFUNDS else size
+        out[TO_MEAN] = event.amount / max(size, 0.01)
+        if count > 1:
+            out[SPREAD] = np.sqrt(variance)
+            out[DEVIATIONS] = (event.amount - out[MEAN]) / max(out[SPREAD], 0.01)
+    for column in range((len(out) - TRACKED) // 2):
+        if past.tracked_counts[column]:
+            out[TRACKED + 2 * column] = past.tracked_means[column]
+            out[TRACKED + 2 * column + 1] = event.tracked[column] - past.tracked_means[column]

@@ -4,7 +4,7 @@ from itertools import compress
 
 import numpy as np
 
-from features.history import History, States
+from features.history import History, States, latest_times
 from features.keys import Keys
 from features.known_fraud import KnownFraud, KnownFrauds, pack_links
 from features.labels import LabelFeed, spells
@@ -33,7 +33,7 @@ class Backtest:
         self.feed = feed
         self.keys, self.history, self.known = Keys(profile), History(profile), KnownFrauds(profile)
         self._slots: dict[int, int] = {}
-        self._states: States = np.zeros((0, 2), self.history.life)
+        self._states: States = np.zeros(0, self.history.state)
 
     def observe(self, rows: Rows, is_fraud: Floats) -> Observed:
         keys = self.keys.of(rows)
@@ -49,10 +49,10 @@ class Backtest:
 
     def _make_room(self, more: int, now: float) -> None:
         """Drops the histories that are past the horizon, if they are many, and grows the table."""
-        latest = self._states["latest"][: len(self._slots)].max(axis=1)
+        latest = latest_times(self._states[: len(self._slots)])
         alive = latest >= now - self.history.profile.horizon_seconds
         if alive.sum() < len(alive) * 0.8:
             self._states = self._states[np.flatnonzero(alive)]
             self._slots = {key: slot for slot, key in enumerate(compress(self._slots, alive.tolist()))}
         size = max((len(self._slots) + more) * 5 // 4, len(self._states))
-        self._states.resize((size, 2), refcheck=False)
+        self._states.resize(size, refcheck=False)

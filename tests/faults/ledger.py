@@ -5,6 +5,7 @@ from collections import Counter
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, TopicPartition
 
+from features import history
 from features.history import History
 from features.keys import Keys
 from stream.clients import kafka
@@ -89,7 +90,7 @@ class Ledger:
             histories = list(self.counts)
             assert len(set(redis.scan_iter(key("h:*"), 10_000))) == len(histories)
         stored = redis.mget([key(f"h:{self._hash(parts)}") for parts in histories])
-        counts = self._history.unpack([value or b"" for value in stored])["count"].sum(axis=1).tolist()
+        counts = history.counts(self._history.unpack([value or b"" for value in stored])).tolist()
         pairs = zip(histories, counts, strict=True)
         assert [(parts, n, self.counts[parts]) for parts, n in pairs if n != self.counts[parts]] == []
 

@@ -2,9 +2,12 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from features.clock import DAY, HOUR
 from features.errors import BadInput
+from features.history import LATEST, WORDS
 from features.keys import ABSENT, Keys, describe, key_of
 from tests.features.payments import PROFILE, features_of, rows_of
 
@@ -73,3 +76,64 @@ def test_a_link_with_no_value_links_nobody():
     assert Keys(PROFILE).of(rows_of([{"time": 0}]))[0, list(PROFILE.keys).index("device")] == ABSENT
     with pytest.raises(BadInput, match="needs a value for device"):
         key_of(PROFILE, "device", {"device": " "})
+
+
+def last_of(payments):
+    found = features_of(payments)
+    return {n.removeprefix("history:card:"): found[n][-1] for n in found if n.startswith("history:card:")}
+
+
+def test_a_late_event_takes_nothing_from_the_recent_counts():
+    start = 10 * DAY
+    last = last_of([{"time": time} for time in (start, start + 60, start + 120, 7 * DAY, start + 180)])
+    assert (last["transactions"], last["since_latest"], last["since_first"]) == (4, 60, 3 * DAY + 180)
+    assert last["hour_count"] == pytest.approx(sum(math.exp(-gap / HOUR) for gap in (60, 120, 180)))
+
+
+def test_events_with_a_wrong_time_erase_nothing():
+    days = [*range(100, 120), 9000, 9001, 0, 1, 120]
+    last = last_of([{"time": day * DAY} for day in days])
+    assert (last["transactions"], last["since_latest"], last["since_first"]) == (20, DAY, 20 * DAY)
+
+
+@given(st.lists(st.tuples(st.integers(0, 20 * DAY), st.integers(1, 99)), min_size=1, max_size=40))
+def test_in_any_order_an_event_reads_just_the_earlier_ones_that_have_come(drawn):
+    drawn = [*drawn, (20 * DAY, 5)]
+    found = features_of([{"time": time, "amount": amount} for time, amount in drawn])
+    for row, (now, _) in enumerate(drawn):
+        earlier = [(time, amount) for time, amount in drawn[:row] if time <= now]
+        read = {name: found[f"history:card:{name}"][row] for name in WORDS}
+        if earlier and row - len(earlier) > LATEST:
+            assert [name for name, value in read.items() if value == value] == ["since_first"]
+            continue
+        assert read["transactions"] == len(earlier)
+        assert read["day_count"] == pytest.approx(sum(math.exp((t - now) / DAY) for t, _ in earlier), 1e-4)
+        if earlier:
+            times, amounts = np.array(earlier).T
+            assert (read["since_first"], read["since_latest"]) == (now - times.min(), now - times.max())
+            assert read["mean_amount"] == pytest.approx(amounts.mean(), 1e-4)
+        if len(earlier) > 1:
+            assert read["amount_spread"] == pytest.approx(amounts.std(), 1e-3, 1e-3)
+
+
+@pytest.mark.parametrize("amount", [59.95, 1_234_567.89, 0, -19.99])
+def test_a_constant_amount_has_no_spread(amount):
+    last = last_of([{"time": hour * HOUR, "amount": amount} for hour in range(30)])
+    assert (last["amount_spread"], last["amount_deviations"]) == (0, 0)
+
+
+@pytest.mark.parametrize("odd", [1e12, 99_999.99, -1500, -1e12])
+@pytest.mark.parametrize("place", [0, 1, 5, 20])
+def test_one_absurd_amount_or_a_refund_leaves_the_mean_alone(odd, place):
+    amounts = [10, 30] * 10
+    amounts.insert(place, odd)
+    last = last_of([{"time": at, "amount": amount} for at, amount in enumerate([*amounts, 20])])
+    assert (last["transactions"], last["mean_amount"], last["amount_spread"]) == pytest.approx((21, 20, 10))
+
+
+def test_two_absurd_amounts_do_little_harm_and_a_lasting_change_is_learnt():
+    def mean(amounts):
+        return last_of([{"time": at, "amount": amount} for at, amount in enumerate(amounts)])["mean_amount"]
+
+    assert 20 < mean([20] * 10 + [1e9] * 2 + [20] * 10) < 30
+    assert mean([1] * 5 + [500] * 100) == pytest.approx(500, 0.1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from features.files import TransactionFile
+from features.history import counts
 from features.labels import LabelFeed
 from scoring.bundle import load_bundle
 from scoring.score_file import backtest
@@ -33,7 +34,7 @@ def load(settings, made_up, bundle_path, monkeypatch):
             stored = [namespace.record(id_).score for id_ in scored.observed.rows.ids]
             assert stored == scored.scores.tolist()
         histories = namespace.redis.mget(namespace.redis.keys(namespace.key("h:*")))
-        assert scorer.sources.history.unpack(histories)["count"].sum() == 2 * file.count
+        assert counts(scorer.sources.history.unpack(histories)).sum() == 2 * file.count
         assert namespace.summary().count("scored") == file.count
 
     return file, run, check

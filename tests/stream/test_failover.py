@@ -3,12 +3,11 @@
 import signal
 from contextlib import ExitStack
 
-import numpy as np
 import pytest
 from redis import RedisError
 
 from features.errors import BadInput
-from features.history import History
+from features.history import History, counts
 from features.profile import load_profile
 from stream.clients.namespace import Namespace
 from stream.clients.redis import NO_CLUSTER, connect, failure_words, log_in
@@ -87,7 +86,7 @@ def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
     assert scored() == len(expected)
     profile = load_profile()
     stored = namespace.redis.mget(namespace.redis.keys(namespace.key("h:*")))
-    assert np.sum(History(profile).unpack(stored)["count"]) == len(expected) * len(profile.history_keys)
+    assert counts(History(profile).unpack(stored)).sum() == len(expected) * len(profile.history_keys)
 
 
 def test_a_wrong_sentinel_address_names_its_fault(watched):
