@@ -19,7 +19,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from review.database import one
-from stream.clients.kafka import admin, ensure_topics, producer
+from stream.clients.kafka import admin, producer
+from stream.clients.topics import ensure_topics
 from stream.settings import Settings
 from tests.review.made_up import alert
 from tests.servers.choice import running_servers

@@ -16,6 +16,7 @@ from confluent_kafka import OFFSET_END
 
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
+from stream.clients.topics import ensure_topics
 from stream.reset import reset
 from stream.settings import INPUTS, Settings
 from tests.waiting import wait_for
@@ -36,7 +37,7 @@ def namespace(inputs: Settings | None = None):
     """A fresh namespace, which may read another's input topics. It is cleared afterwards."""
     shared = {f"{topic}_topic": inputs.topic(topic) for topic in INPUTS} if inputs else {}
     settings = Settings(namespace=f"b{uuid.uuid4().hex[:4]}", **shared)
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     try:
         yield settings
     finally:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from features.clock import DAY
 from stream.clients import kafka
+from stream.clients.topics import ensure_topics
 from stream.settings import Settings
 
 FRAUD_SHARE = 0.035
@@ -88,7 +89,7 @@ def send(producer, settings: Settings, event: Event):
 
 def fill(settings: Settings, traffic):
     """Leaves a backlog on the namespace's input topics."""
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     producer = kafka.producer(settings)
     for number, event in enumerate(traffic):
         send(producer, settings, event)

@@ -22,8 +22,8 @@ from fraudline.terminal import progress, say
 from scoring.scorer import Scorer
 from stream.alerts import read_alerts
 from stream.backfill import backfill
-from stream.clients import kafka
 from stream.clients.namespace import Namespace
+from stream.clients.topics import ensure_topics
 from stream.embedded import embedded_servers
 from stream.replay import Pace, Replay, Replayed
 from stream.server_process import ServerProcess, free_ports
@@ -58,7 +58,7 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
             since = float(trained.test.time.min() if len(trained.test.time) else file.times[-1])
             past = backfill(namespace, Scorer(trained.bundle), file, feed, report, since)
             report("Starting a worker", 0)
-            kafka.ensure_topics(namespace.settings)
+            ensure_topics(namespace.settings)
             worker = stack.enter_context(_start("serve", "--http-port", folder, "--bundle", "../bundle"))
             desk = None if once else stack.enter_context(_start("review", "--port", folder))
             while not namespace.workers():

@@ -20,7 +20,8 @@ from review.cases import Arrival, take_in
 from review.database import fact, one, set_fact
 from review.desk import Desk
 from review.verdicts import record
-from stream.clients.kafka import TIMEOUT, admin, consumer, ensure_topics
+from stream.clients.kafka import TIMEOUT, admin, consumer
+from stream.clients.topics import ensure_topics
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _CHECK_SECONDS = 5
 def read_alerts(desk: Desk, working: Callable[[], None]) -> None:
     """Returns when the desk stops, or when the topic has changed and must be opened anew."""
     topic, client = desk.settings.topic("alerts"), admin(desk.settings)
-    ensure_topics(desk.settings)
+    ensure_topics(desk.settings, desk.profile, only=["alerts", "labels"])
     identity, partitions = _describe(client, topic)
     with desk.database.write() as db:
         if fact(db, "topic") != identity and db.execute("DELETE FROM positions").rowcount:

@@ -10,13 +10,18 @@ from review.desk import Desk
 from stream.clients.kafka import producer
 from stream.messages import encode_label
 
+_UNSENT = """
+    SELECT outbox.number, id, alerts.fraud FROM outbox JOIN alerts USING (id)
+    ORDER BY outbox.number LIMIT 1000"""
+"""An alert with no verdict has had it undone."""
+
 
 def send_labels(desk: Desk, working: Callable[[], None]) -> None:
     writer = producer(desk.settings)
     errors: list[KafkaError | None] = []
     while not desk.stopping.wait(0.1):
         with desk.database.read() as db:
-            labels = db.execute("SELECT number, id, fraud FROM outbox ORDER BY number LIMIT 1000").fetchall()
+            labels = db.execute(_UNSENT).fetchall()
         if not labels:
             continue
         if desk.profile is None:
@@ -26,7 +31,9 @@ def send_labels(desk: Desk, working: Callable[[], None]) -> None:
             writer.produce(
                 desk.settings.topic("labels"),
                 key=id_.encode(),
-                value=encode_label(desk.profile, id_, Report(bool(fraud), None, VERDICT)),
+                value=encode_label(
+                    desk.profile, id_, Report(bool(fraud), None, VERDICT, retracted=fraud is None)
+                ),
                 on_delivery=lambda error, _: errors.append(error),
             )
         while writer.flush(0.2):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from confluent_kafka import KafkaException
 from multidict import MultiDict
 from redis import RedisError
 from yarl import URL
@@ -68,6 +69,10 @@ def _answer(page: Page, visit: Visit) -> web.Response | records.Download:
         return visit.render("frame.html", error)
     except RedisError as error:
         return visit.render("frame.html", Failure(f"This page needs Redis, which does not answer: {error}"))
+    except KafkaException as error:
+        return visit.render(
+            "frame.html", Failure(f"This page needs Kafka, which failed: {error.args[0].str()}")
+        )
     except sqlite3.OperationalError as error:
         return visit.render("frame.html", Failure(f"The desk's database failed, and is unchanged: {error}."))
 

@@ -12,7 +12,8 @@ from features.history import States
 from features.known_fraud import KnownFraud, KnownFrauds, client_link, pack_links
 from features.labels import Report, add_report, spells
 from features.observed import Observed
-from features.rows import Integers, Rows
+from features.rows import Doubles, Integers, Rows
+from features.time_limits import TimeLimits
 from scoring import recent
 from scoring.decisions import Listed
 from scoring.reasons import explain
@@ -27,6 +28,8 @@ class Events:
     transactions: Rows
     identities: Rows
     labels: Sequence[tuple[str, Report]]
+    sent: Doubles | None = None
+    """When each transaction was sent, in epoch seconds. With None, after every label."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class State:
     lists: Mapping[int, Listed]
     recall: Callable[[list[str], list[Record]], list[tuple[Scorer, Observed]]]
     """The served inputs of those transactions that are still kept, with the model that scored them."""
+    times: TimeLimits = field(default_factory=TimeLimits)
 
 
 @dataclass
@@ -81,6 +85,9 @@ class Step:
     def _take_labels(self, state: State, outcome: Outcome, settled: frozenset[int]) -> None:
         labelled = {}
         for row, (id_, report) in enumerate(self.events.labels):
+            if report.reported_at is not None and report.reported_at < state.times.earliest:
+                outcome.rejects.append(("labels", row, self._bad_time("reported_at", report.reported_at)))
+                continue
             record = state.records.setdefault(id_, Record())
             if (reports := add_report(record.reports or (), report)) == record.reports:
                 continue
@@ -131,10 +138,14 @@ class Step:
         transactions, sources = self.events.transactions, self.scorer.sources
         fresh: dict[str, Record] = {}
         new, again = [], []
+        outliers = set(state.times.outliers(transactions.time))
         for row, id_ in enumerate(transactions.ids):
             record = state.records.get(id_) or Record()
             if record.model or id_ in fresh:
                 again.append(row)
+            elif row in outliers:
+                reject = self._bad_time(self.scorer.profile.time, transactions.time.item(row))
+                outcome.rejects.append(("transactions", row, reject))
             else:
                 new.append(row)
                 fresh[id_] = record
@@ -153,7 +164,8 @@ class Step:
                 rows.join(list(waiting), from_waiting(list(waiting.values()), identity))
                 keys = sources.keys.of(rows)
             history = sources.history.advance(rows, self.slots[at], state.histories)
-            outcome.scored = _decide(self.scorer, state, outcome, rows, keys, history, records)
+            sent = None if self.events.sent is None else self.events.sent[at]
+            outcome.scored = _decide(self.scorer, state, outcome, rows, keys, history, records, sent)
             state.records.update(fresh)
         for row, links in zip(again, pack_links(self.keys[again]) if again else (), strict=True):
             id_ = transactions.ids[row]
@@ -166,6 +178,13 @@ class Step:
                 reason = f"{self.scorer.profile.id} {id_} was used for another time, amount or client."
                 outcome.rejects.append(("transactions", row, Rejected("id-reused", reason)))
 
+    def _bad_time(self, name: str, time: float) -> Rejected:
+        reason = (
+            f"{name} is {self.scorer.profile.clock.words(time)}, far from the stream's own time. Check its "
+            "unit and year. If traffic really paused for so long, raise FRAUDLINE_TIME_JUMP."
+        )
+        return Rejected("bad-time", reason)
+
 
 def _decide(
     scorer: Scorer,
@@ -175,6 +194,7 @@ def _decide(
     keys: Integers,
     history: np.ndarray,
     records: list[Record],
+    sent: Doubles | None = None,
 ) -> Scored:
     """Scores the rows, and fills in their records."""
     batch, model = recent.new_batch(), scorer.manifest.id
@@ -184,7 +204,7 @@ def _decide(
     decided = list(zip(rows.ids, records, strict=True))
     labelled = {id_: r for id_, r in decided if r.reports and any(report.fraud for report in r.reports)}
     _index_frauds(state, outcome, labelled)
-    observed = outcome.recent[batch] = Observed(rows, keys, history, state.known.of(rows, keys)[0])
+    observed = outcome.recent[batch] = Observed(rows, keys, history, state.known.of(rows, keys, sent)[0])
     scored = scorer.score(observed)
     for record, score, flagged in zip(records, scored.scores.tolist(), scored.flagged.tolist(), strict=True):
         record.score, record.flagged, record.listed = score, flagged, None

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
-from stream.clients.kafka import ensure_topics, read_topic
+from stream.clients.kafka import read_topic
+from stream.clients.topics import ensure_topics
 from stream.messages import Alert, decode_alert
 from stream.settings import Settings
 
@@ -16,7 +17,7 @@ def read_alerts(
     settings: Settings, from_beginning: bool, follow: bool, say: Callable[[str], None]
 ) -> Iterator[list[tuple[Alert, bytes]]]:
     """Batches of alerts, each with its message."""
-    ensure_topics(settings)
+    ensure_topics(settings, only=["alerts"])
     seen: OrderedDict[tuple[int | str, int], None] = OrderedDict()
     for messages in read_topic(settings, "alerts", from_beginning, follow):
         batch = []

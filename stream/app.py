@@ -17,7 +17,7 @@ from features.errors import Failure
 from scoring.bundle import Bundle
 from stream import metrics
 from stream.health import Health
-from stream.inbox import Batch
+from stream.merge import Batch
 from stream.positions import Start
 from stream.settings import INPUTS, Settings
 from stream.transport import AsFetched, BatchBoot, BatchTransport, Delivery

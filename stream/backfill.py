@@ -42,8 +42,8 @@ def backfill(
     before: float = math.inf,
 ) -> Backfilled:
     """Takes the rows before second `before`, with their labels, those still to fall due included."""
-    namespace.claim(scorer.profile)
     store, totals = Store(namespace, scorer.profile), Backfilled()
+    store.open(report)
     nobody = blank_rows(scorer.profile.identity_schema, [])
     count = int(np.searchsorted(file.times, before))
 
@@ -68,5 +68,7 @@ def backfill(
             totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
             report("Backfilling", totals.rows / count)
     except Rewound:
-        raise Failure("Redis was emptied during the backfill. Run it again.") from None
+        raise Failure(
+            "Redis lost keys during the backfill. See `fraudline doctor`, then run it again."
+        ) from None
     return totals

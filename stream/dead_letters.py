@@ -13,7 +13,8 @@ from features.errors import Failure
 from features.keys import Keys
 from features.profile import Profile, Schema
 from stream.clients import kafka
-from stream.outbox import Sender
+from stream.clients.sender import Sender
+from stream.clients.topics import ensure_topics
 from stream.settings import INPUTS, Settings, Topic
 
 _PATIENCE = 60.0
@@ -127,7 +128,7 @@ def resend(
 
     The key is made afresh, since the mending may have changed the field that it comes from.
     """
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     sender, rejects = Sender(settings, _PATIENCE), {}
     # Transactions go last, so that they find their identities.
     for topic in reversed(INPUTS):

@@ -10,14 +10,16 @@ from typing import Literal
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END
 
+from features.clock import span_words
 from features.decoding import Decoder, Rejected
 from features.errors import Failure
 from features.keys import Keys
 from features.profile import column_of
 from scoring.bundle import Manifest, load_bundle
 from stream.clients import kafka
-from stream.clients.namespace import Namespace, Summary
+from stream.clients.namespace import OLDER_FORMATS, Namespace, Summary
 from stream.clients.redis import connect, log_in
+from stream.clients.topics import CHECKED, Configs, check_configs, read_configs, retention
 from stream.dead_letters import Checker
 from stream.outages import OUTAGES, outage_words
 from stream.replay import served_manifest
@@ -53,6 +55,7 @@ class Doctor:
         self._namespace: Namespace | None = None
         self._summary: Summary | None = None
         self._manifest: Manifest | None = None
+        self._configs: Configs = {}
         self._running = False
 
     def examine(self) -> Iterator[tuple[str, Finding]]:
@@ -77,7 +80,7 @@ class Doctor:
                 yield name, finding
 
     def _kafka(self) -> Findings:
-        _, cluster = kafka.reach(self._settings, _PATIENCE)
+        admin, cluster = kafka.reach(self._settings, _PATIENCE)
         names = {topic: self._settings.topic(topic) for topic in TOPICS}
         found = {topic: cluster.topics[name] for topic, name in names.items() if name in cluster.topics}
         self._partitions = {topic: len(found[topic].partitions) for topic in INPUTS if topic in found}
@@ -92,6 +95,11 @@ class Doctor:
             elif len(cluster.brokers) > 1 and any(len(p.isrs) < 2 for p in topic.partitions.values()):
                 cure = "Raise its replication factor, or bring its replicas back."
                 yield Finding("warning", f"A partition of {topic.topic} has one copy. {cure}")
+        self._configs = read_configs(admin, self._settings, found)
+        check_configs(self._settings, self._configs)
+        if hidden := [names[topic] for topic in CHECKED if topic in found and topic not in self._configs]:
+            cure = "Grant DescribeConfigs on them."
+            yield Finding("warning", f"Cannot check the cleanup.policy of {', '.join(hidden)}. {cure}")
 
     def _redis(self) -> Findings:
         log_in(client := connect(self._settings.redis, _PATIENCE))
@@ -111,9 +119,12 @@ class Doctor:
             yield Finding(
                 "warning",
                 "Persistence: a restart loses all since the latest snapshot, if any. Kafka cannot give back "
-                "backfills, lists, models or expired messages. Set appendonly yes.",
+                "backfills or expired messages. Set appendonly yes.",
             )
-        if (policy := info.get("maxmemory_policy", "noeviction")) == "noeviction":
+        if (policy := info.get("maxmemory_policy")) is None:
+            cure = "Make sure that maxmemory-policy is noeviction."
+            yield Finding("warning", f"Eviction policy: the server does not report it. {cure}")
+        elif policy == "noeviction":
             yield Finding("ok", "Eviction policy: noeviction.")
         else:
             cure = "Set maxmemory-policy to noeviction."
@@ -122,6 +133,13 @@ class Doctor:
     def _state(self) -> Findings:
         if self._namespace:
             summary = self._summary = self._namespace.summary()
+            if summary.text("format") in OLDER_FORMATS:
+                cure = "Run `fraudline migrate`, or start a worker."
+                yield Finding("warning", f"The state has an earlier format. {cure}")
+            if evicted := summary.count("evicted"):
+                yield Finding(
+                    "problem", f"Redis has evicted {evicted:,} keys. `fraudline serve` gives the cure."
+                )
             if scored := summary.count("scored"):
                 built = f"format {summary.text('format')}, fingerprint {summary.text('fingerprint')}"
                 yield Finding("ok", f"{scored:,} transactions so far; {built}.")
@@ -143,6 +161,13 @@ class Doctor:
             yield Finding(
                 "ok", f"Model {self._manifest.id} is whole{', and fits the state' * bool(namespace)}."
             )
+            horizon = self._manifest.profile.horizon_seconds
+            for topic in INPUTS:
+                if (kept := retention(self._configs.get(topic, {}))) < horizon:
+                    cure = f"A retrain sees no more. Raise its retention.ms to {span_words(horizon)}."
+                    yield Finding(
+                        "warning", f"{self._settings.topic(topic)} keeps {span_words(kept)}. {cure}"
+                    )
 
     def _workers(self) -> Findings:
         if not (self._namespace and self._summary):

@@ -1,17 +1,16 @@
 """This process's copy of the known frauds, which follows an append-only log in Redis."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
-from features.clock import DAY
 from features.known_fraud import KnownFraud, KnownFrauds
 from features.profile import Profile
 from stream.clients.namespace import Namespace
+from stream.clients.topics import GRACE
 
-GRACE = 30 * DAY
-"""How far a partition or a worker may lag while all that it would read is still kept."""
 _CLOCK_SAMPLE = 1001
 
 _decode = msgspec.msgpack.Decoder(list[KnownFraud]).decode
@@ -23,10 +22,8 @@ class FraudLog:
         self._known = KnownFrauds(profile)
         self._cursor: str | None = None
         self._room = 0
-
-    def forget(self) -> None:
-        """Makes the next `up_to` read the whole log."""
-        self._cursor = None
+        self.loading: Callable[[], AbstractContextManager[object]] = nullcontext
+        """Entered while the whole log is read, which can take a while."""
 
     def up_to(self, last: str) -> KnownFrauds:
         """The known frauds, through the entry `last` ("" for none)."""
@@ -39,7 +36,8 @@ class FraudLog:
                 self._known.add(frauds)
                 self._room -= len(frauds)
         else:
-            self._load(last)
+            with self.loading():
+                self._load(last)
         self._cursor = last
         return self._known
 

@@ -1,6 +1,8 @@
 """Whether the worker is doing its job, as /healthz and /readyz report it."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 STALLED_AFTER = 60.0
@@ -17,10 +19,21 @@ class Health:
     outages: dict[str, str] = field(default_factory=dict)
     """By the part of the worker that met them."""
 
+    _long_task: str | None = None
+
+    @contextmanager
+    def long_task(self, what: str) -> Iterator[None]:
+        """For work that grows with the state. A restart would only begin it again, so it is no stall."""
+        self._long_task = what
+        try:
+            yield
+        finally:
+            self.progressed, self._long_task = time.monotonic(), None
+
     def faults(self) -> list[str]:
         """What waiting will not cure."""
         faults = []
-        if (idle := time.monotonic() - self.progressed) > STALLED_AFTER:
+        if (idle := time.monotonic() - self.progressed) > STALLED_AFTER and not self._long_task:
             faults.append(f"The worker has made no progress for {idle:.0f} s.")
         if self.rejected_in_a_row >= REJECT_RUN:
             faults.append(
@@ -34,5 +47,5 @@ class Health:
         return [
             *self.faults(),
             *dict.fromkeys(list(self.outages.values())),
-            *filter(None, [self.waiting_for]),
+            *filter(None, [self._long_task or self.waiting_for]),
         ]

@@ -3,22 +3,28 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from redis import RedisError
 
+from features.errors import Failure
 from stream.clients import kafka
 from stream.clients.kafka import Partition
-from stream.clients.namespace import Namespace, Summary
+from stream.clients.namespace import Namespace, Summary, delivered_field
+from stream.merge import BUFFER_BYTES, Batch, Merge, size_of
 from stream.positions import Position, Start, find_positions
-from stream.settings import INPUTS, Topic
+from stream.settings import INPUTS
 from stream.store import Rewound
 
 log = logging.getLogger(__name__)
 
 _COMMIT_EVERY = 0.5
+_SLICE = 128
+"""Messages taken at once. Each may have a megabyte."""
 _GROUP = {
     # Only the classic protocol lets a client choose a session short enough to move partitions in seconds.
     "group.protocol": "classic",
@@ -33,14 +39,9 @@ _GROUP = {
 }
 
 
-@dataclass
-class Batch:
-    messages: dict[Topic, list[Message]] = field(default_factory=lambda: {topic: [] for topic in INPUTS})
-    spans: dict[Partition, tuple[int, int]] = field(default_factory=dict)
-    error: KafkaError | None = None
-
-    def __len__(self) -> int:
-        return sum(map(len, self.messages.values()))
+def _failure_of(error: KafkaError) -> Exception:
+    """A consumer cannot be replaced as a producer can, since it holds the worker's place in its group."""
+    return Failure(f"Kafka failed for good: {error.str()}") if error.fatal() else KafkaException(error)
 
 
 class Inbox:
@@ -51,12 +52,17 @@ class Inbox:
         self._namespace, self._start, self._settings = namespace, start, namespace.settings
         self._confirm = confirm
         self._topics = {self._settings.topic(topic): topic for topic in INPUTS}
-        own = {"group.id": self._settings.group_id, "on_commit": self._on_commit}
-        self._consumer = kafka.consumer(self._settings, **_GROUP, **own)
+        own = {"group.id": self._settings.group_id, "on_commit": self._on_commit, "error_cb": self._on_error}
+        self._consumer = kafka.bounded_consumer(self._settings, **_GROUP, **own)
         self.assigned: set[Partition] | None = None
         """None until this worker has joined its group."""
         self.positions: dict[Partition, Position] | None = None
         """None while suspended."""
+        self.ends: Mapping[Partition, int] = {}
+        """What the partitions are known to hold. Any thread may replace it with fresher news."""
+        self._merge, self._paused = Merge({}, self._topics), set[Partition]()
+        self._epochs: dict[Partition, int] = {}
+        self._lost_kafka = False
         self._backlog: dict[Partition, int] = {}
         self._gate: dict[Partition, int] = {}
         self._backfilled, self._committed, self._commit_due = 0, list[tuple[int, int]](), 0.0
@@ -67,34 +73,66 @@ class Inbox:
         )
 
     def fetch(self) -> Batch:
-        """Waits a moment for one message, then takes what else has come. The batch may be empty."""
+        """Waits a moment for messages that are next in order. The batch may be empty.
+
+        Raises KafkaException for an error that Kafka reports among the messages.
+        """
         deadline = time.monotonic() + (0.02 if self._gate or self.positions is None else 0.25)
+        wait = 0.0 if self._merge.has_waiting else deadline - time.monotonic()
         while True:
-            messages = self._consumer.consume(1, max(deadline - time.monotonic(), 0))
-            if messages and self._settings.batch_size > 1:
-                messages += self._consumer.consume(self._settings.batch_size - 1, 0)
-            batch = self._sort(messages)
-            if batch.spans or batch.error or time.monotonic() >= deadline:
+            self._receive(wait)
+            # A rebalance inside the poll leaves no positions, and what was fetched before it is read again.
+            if self.positions is None:
+                return Batch()
+            batch = self._merge.take(self._settings.batch_size, self.ends)
+            self._pause(self._merge.full)
+            if batch.spans or (wait := deadline - time.monotonic()) <= 0:
                 return batch
 
-    def _sort(self, messages: list[Message]) -> Batch:
-        batch, ends = Batch(), {}
-        lists = {name: batch.messages[topic] for name, topic in self._topics.items()}
-        for message in messages:
-            if (error := message.error()) is None:
-                lists[topic := message.topic()].append(message)  # type: ignore[index]
-                ends[topic, message.partition()] = message.offset() + 1  # type: ignore[operator]
-            elif error.code() == KafkaError._PARTITION_EOF:
-                ends[message.topic(), message.partition()] = message.offset()  # type: ignore[assignment]
-            else:
-                return Batch(error=error)
-        # A rebalance inside the poll leaves no positions, and what was fetched before it is read again.
-        if self.positions is None:
-            return Batch()
-        for partition, position in self.positions.items():
-            if ends.get(partition, 0) > position.offset:
-                batch.spans[partition] = position.offset, ends[partition]
-        return batch
+    def _receive(self, wait: float) -> None:
+        """Waits for one message, then takes what else has come, up to a bound on memory."""
+        fetched: defaultdict[Partition, list[Message]] = defaultdict(list)
+        ends, size = {}, 0
+        messages = self._consume(1, max(wait, 0))
+        while messages:
+            for message in messages:
+                if (error := message.error()) is None:
+                    fetched[message.topic(), message.partition()].append(message)  # type: ignore[index]
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    ends[kafka.partition_of(message)] = message.offset() or 0
+                else:
+                    raise _failure_of(error)
+            size += size_of(messages)
+            more = size < BUFFER_BYTES // 2 and (len(messages) in (1, _SLICE))
+            messages = self._consume(_SLICE, 0) if more else []
+        if self._lost_kafka or any(self._has_new_leader(p, own[-1]) for p, own in fetched.items()):
+            self._lost_kafka = False
+            self.suspend()  # The log may have been cut, which `resume` finds out.
+        if self.positions is not None:
+            for partition, own in fetched.items():
+                self._merge.add(partition, own)
+            for partition, end in ends.items():
+                self._merge.add_end(partition, end)
+
+    def _consume(self, count: int, wait: float) -> list[Message]:
+        try:
+            return self._consumer.consume(count, wait)
+        except KafkaException as error:
+            raise _failure_of(error.args[0]) from None
+
+    def _has_new_leader(self, partition: Partition, message: Message) -> bool:
+        epoch = message.leader_epoch() or 0
+        if new := epoch > self._epochs.setdefault(partition, epoch):
+            self._epochs[partition] = epoch
+        return new
+
+    def _pause(self, which: set[Partition]) -> None:
+        """Stops fetching from these partitions, and goes on with all others."""
+        if more := which - self._paused:
+            self._consumer.pause([TopicPartition(*partition) for partition in more])
+        if fewer := self._paused - which:
+            self._consumer.resume([TopicPartition(*partition) for partition in fewer])
+        self._paused = set(which)
 
     def resume(self) -> None:
         """Reads on from where Redis and the group agree: first the identities and labels that are waiting."""
@@ -108,7 +146,11 @@ class Inbox:
             self._consumer, kafka.partitions(self._consumer, self._topics), OFFSET_END
         )
         self._gate = {p: end for p, end in self._backlog.items() if self._topics[p[0]] != "transactions"}
-        self.positions = positions
+        self.positions, self.ends = positions, self._backlog
+        self._merge = Merge({partition: p.offset for partition, p in positions.items()}, self._topics)
+        for partition, position in positions.items():
+            if position.leader_epoch is not None:
+                self._epochs[partition] = max(position.leader_epoch, self._epochs.get(partition, 0))
         self._commit(wait=True)
         self._read(set(positions) & set(self._gate))
 
@@ -132,8 +174,9 @@ class Inbox:
         )
 
     def suspend(self) -> None:
-        self.positions = None
+        self.positions, self._merge = None, Merge({}, self._topics)
         with suppress(KafkaException):
+            self._pause(set())
             self._read(())
 
     def done(self, batch: Batch, summary: Summary) -> None:
@@ -164,6 +207,13 @@ class Inbox:
             ]
             self._consumer.commit(offsets=commits, asynchronous=not wait)  # type: ignore[call-overload]
             self._committed, self._commit_due = standing, time.monotonic() + _COMMIT_EVERY
+            # This serves only if the group's offsets are lost, and an older one will do.
+            with suppress(RedisError):
+                delivered = {delivered_field(p): position.offset for p, position in positions.items()}
+                self._namespace.redis.hset(self._namespace.key("state"), mapping=delivered)
+
+    def _on_error(self, error: KafkaError) -> None:
+        self._lost_kafka |= error.code() == KafkaError._ALL_BROKERS_DOWN
 
     def _on_commit(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
         if error or any(partition.error for partition in partitions):
@@ -183,6 +233,7 @@ class Inbox:
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
         self.assigned = self.positions = None
+        self._pause(set())
 
     def close(self) -> None:
         """Commits and leaves the group, or gives up, since `close` can hang without a broker."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from features.decoding import Decoder, Rejected
 from features.errors import BadInput, Failure
-from features.labels import Report, add_report, spells, stands
+from features.labels import Report, add_report, in_force, spells, stands
 from features.profile import Profile
 from stream.clients.kafka import reach, read_topic
 from stream.settings import Settings
@@ -50,7 +50,7 @@ def standing_reports(
     `tally` gets the counts of messages "read" and "rejected".
     """
     decode, latest = Decoder(profile, profile.identity_schema).label, Counter[int | None]()
-    database.execute("CREATE TABLE labels (id TEXT, sent, fraud, reported_at, source TEXT)")
+    database.execute("CREATE TABLE labels (id TEXT, sent, fraud, reported_at, source TEXT, retracted)")
     for messages in read_topic(settings, "labels"):
         tally["read"] += len(messages)
         for message in messages:
@@ -61,12 +61,16 @@ def standing_reports(
                 continue
             # Workers go by a partition's order, whatever its producers' clocks say.
             sent = latest[message.partition()] = max(latest[message.partition()], message.timestamp()[1])
-            row = id_, sent, report.fraud, report.reported_at, report.source
-            database.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?)", row)
+            row = id_, sent, report.fraud, report.reported_at, report.source, report.retracted
+            database.execute("INSERT INTO labels VALUES (?, ?, ?, ?, ?, ?)", row)
     for id_, rows in groupby(
         database.execute("SELECT * FROM labels ORDER BY id, sent, rowid"), lambda r: r[0]
     ):
-        kept: dict[Report, int] = {}
-        for _, sent, fraud, *rest in rows:
-            kept = {r: kept.get(r, sent) for r in add_report(list(kept), Report(bool(fraud), *rest))}
-        yield id_, kept
+        reports, first_sent = list[Report](), dict[Report, int]()
+        for _, sent, fraud, reported_at, source, retracted in rows:
+            report = Report(bool(fraud), reported_at, source, bool(retracted))
+            if report not in in_force(reports):
+                first_sent[report] = sent
+            reports = add_report(reports, report)
+        if standing := in_force(reports):
+            yield id_, {report: first_sent[report] for report in standing}

@@ -17,6 +17,8 @@ def encode_label(profile: Profile, id_: str, report: Report) -> bytes:
     label: dict[str, object] = {profile.id: public_id(id_), profile.label: int(report.fraud)}
     if report.source is not None:
         label["source"] = report.source
+    if report.retracted:
+        label["retracted"] = True
     if report.reported_at is not None:
         label["reported_at"] = profile.clock.write(report.reported_at)
     return msgspec.json.encode(label)

@@ -10,6 +10,9 @@ REPEATS = Counter("fraudline_repeats", "Transactions that came again, and got th
 ALERTS = Counter("fraudline_alerts", "Alerts published.")
 REJECTS = Counter("fraudline_rejects", "Dead letters.", ["topic", "cause"])
 LATE_IDENTITIES = Counter("fraudline_late_identities", "Scores revised by an identity that came late.")
+DROPPED_EARLY = Counter(
+    "fraudline_dropped_early", "Transactions that never came, and whose identity or labels were dropped."
+)
 CONFLICTS = Counter("fraudline_conflicts", "Batches redone because another writer changed their state.")
 OUTAGES = Counter("fraudline_outages", "Failed tries, each followed by a pause.", ["service"])
 STAGE_SECONDS = Counter("fraudline_stage_seconds", "Time spent in each stage.", ["stage"])

@@ -1,10 +1,11 @@
 """Bundles kept in Redis, so that workers share no disk, and which of them is promoted."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from features.errors import BadInput
 from scoring.bundle import FILES, Bundle, open_files
+from stream.clients.control import Control
 from stream.clients.namespace import Namespace
 
 if TYPE_CHECKING:
@@ -72,32 +73,23 @@ class Models:
     def promote(self, id_: str) -> bool:
         """Returns whether anything changed. Raises BadInput for an unfit bundle."""
         self.check(self.bundle(id_))
-        key = self._key("promotions")
-
-        def append(pipe: Any) -> None:
-            if pipe.lindex(key, -1) != id_.encode():
-                pipe.multi()
-                pipe.rpush(key, id_).ltrim(key, -PROMOTIONS, -1)
-
-        return bool(self._redis.transaction(append, key))
+        (control := Control(self._namespace)).catch_up()
+        if (ids := self.promotions())[-1:] == [id_]:
+            return False
+        control.set_promotions(ids, [*ids, id_][-PROMOTIONS:])
+        return True
 
     def rollback(self) -> tuple[str, str]:
         """Undoes the latest promotion. Returns the id that was in force, and the one that is now."""
-        key = self._key("promotions")
-
-        def undo(pipe: Any) -> tuple[str, str]:
-            if len(ids := self.promotions()) < 2:
-                raise BadInput(
-                    "No earlier promotion is left to go back to. `fraudline model promote ID` takes any "
-                    "model that `fraudline model list` shows."
-                )
-            self.check(self.bundle(ids[-2]))
-            pipe.multi()
-            pipe.rpop(key)
-            return ids[-1], ids[-2]
-
-        undone: tuple[str, str] = self._redis.transaction(undo, key, value_from_callable=True)
-        return undone
+        (control := Control(self._namespace)).catch_up()
+        if len(ids := self.promotions()) < 2:
+            raise BadInput(
+                "No earlier promotion is left to go back to. `fraudline model promote ID` takes any "
+                "model that `fraudline model list` shows."
+            )
+        self.check(self.bundle(ids[-2]))
+        control.set_promotions(ids, ids[:-1])
+        return ids[-1], ids[-2]
 
     def _unknown(self, id_: str) -> BadInput:
         name = self._namespace.settings.namespace

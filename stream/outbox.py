@@ -10,43 +10,10 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from features.decoding import Rejected
 from scoring.records import Record
 from stream.clients import kafka
+from stream.clients.sender import Sender
 from stream.settings import Settings
 
 _STUB_BYTES = 512
-
-
-class Sender:
-    """A producer whose `confirm` raises KafkaException unless all that was sent has been delivered."""
-
-    def __init__(self, settings: Settings, patience: float, **fixed: Any) -> None:
-        self._settings, self._patience, self._fixed = settings, patience, fixed
-        self._open()
-
-    def _open(self) -> None:
-        self.failed: list[tuple[KafkaError, Message]] = []
-        failed = self.failed
-        reports = {"delivery.report.only.error": True, "on_delivery": lambda *report: failed.append(report)}
-        self.producer = kafka.producer(self._settings, **reports, **self._fixed)
-
-    def flush(self) -> list[tuple[KafkaError, Message]]:
-        """Waits for the broker, and returns the sends that it refused."""
-        if self.producer.flush(self._patience):
-            self.reset()
-            raise KafkaException(
-                KafkaError(KafkaError._MSG_TIMED_OUT, f"no delivery in {self._patience:.0f} s")
-            )
-        failed, self.failed[:] = list(self.failed), []
-        return failed
-
-    def confirm(self) -> None:
-        for error, message in self.flush():
-            raise KafkaException(KafkaError(error.code(), f"{message.topic()}: {error.str()}"))
-
-    def reset(self) -> None:
-        """Starts afresh, since an idempotent producer cannot go on after some failures."""
-        self.producer.purge(blocking=False)
-        self.producer.poll(0)
-        self._open()
 
 
 class Outbox:

@@ -6,17 +6,21 @@ import time
 from collections import Counter
 from functools import partial
 
+import numpy as np
 from confluent_kafka import Message
+from msgspec.structs import replace
 
-from features.clock import DAY
+from features import known_fraud
+from features.clock import DAY, HOUR
 from features.decoding import Decoder, Rejected
+from features.labels import Report
 from scoring.scorer import Scored, Scorer
 from scoring.step import Events, Outcome, Step
 from stream import metrics
 from stream.clients.kafka import Partition
 from stream.drift import DriftWatch
 from stream.health import REJECT_RUN, Health
-from stream.inbox import Batch
+from stream.merge import Batch, cut_between_timestamps
 from stream.outbox import Outbox
 from stream.settings import INPUTS
 from stream.stages import stage
@@ -37,20 +41,28 @@ def _parts(batch: Batch) -> list[Batch]:
         return [batch]
     parts, reached = [], {partition: start for partition, (start, _) in batch.spans.items()}
     for topic in reversed(INPUTS):
-        for first in range(0, len(batch.messages[topic]), _PART):
-            part = Batch()
-            messages = part.messages[topic] = batch.messages[topic][first : first + _PART]
-            lasts = dict(zip(map(Message.partition, messages), messages, strict=True))
-            for partition, end in map(_place, lasts.values()):
-                part.spans[partition], reached[partition] = (reached[partition], end + 1), end + 1
+        paying, first = topic == "transactions", 0
+        while first < len(batch.messages[topic]):
+            end = cut_between_timestamps(batch.sent, first, _PART) if paying else first + _PART
+            part = Batch(sent=batch.sent[first:end] if paying else [])
+            messages = part.messages[topic] = batch.messages[topic][first:end]
+            for last in dict(zip(map(Message.partition, messages), messages, strict=True)).values():
+                partition, offset = _place(last)
+                part.spans[partition], reached[partition] = (reached[partition], offset + 1), offset + 1
+                part.lasts[partition] = last
             parts.append(part)
-    for partition, (start, end) in batch.spans.items():
-        parts[-1].spans[partition] = start, end
+            first = end
+    parts[-1].spans.update(batch.spans)
     return parts
 
 
 def _place(message: Message) -> tuple[Partition, int]:
     return (message.topic(), message.partition()), message.offset()  # type: ignore[return-value]
+
+
+def _placed(report: Report, message: Message) -> Report:
+    """A sender's clock that is far ahead must not keep its label from ever counting."""
+    return replace(report, sent=min(max(message.timestamp()[1] / 1000, 0), time.time() + HOUR))
 
 
 class Pipeline:
@@ -83,9 +95,7 @@ class Pipeline:
             events, origins, rejects = ready.pop()
             with stage("decide"):
                 step, labels_at = Step(self.scorer, events), list(map(_place, origins["labels"]))
-                outcome = self._store.apply_once(
-                    step, part.spans, labels_at, [publish, partial(decode, at + 1)]
-                )
+                outcome = self._store.apply_once(step, part, labels_at, [publish, partial(decode, at + 1)])
                 rejects += [(origins[topic][row], reject) for topic, row, reject in outcome.rejects]
             done.append((part, outcome, rejects))
         publish()
@@ -99,6 +109,8 @@ class Pipeline:
         """The events, the message behind each, and the messages that cannot be read."""
         origins: dict[str, list[Message]] = {"labels": []}
         rejects, rows, labels = Rejects(), [], []
+        # Whatever is still to be scored came after the latest moment at which nothing was waiting.
+        sent = np.maximum(np.array(batch.sent) / 1000, float(self._store.summary.text("drained") or 0))
         for topic, decode in (
             ("transactions", self._transactions.transactions),
             ("identities", self._identities.identities),
@@ -106,15 +118,17 @@ class Pipeline:
             messages = batch.messages[topic]  # type: ignore[index]
             decoded = decode(list(map(Message.value, messages)))
             rows.append(decoded.rows)
+            sent = sent[decoded.kept] if decoded.rejects and topic == "transactions" else sent
             origins[topic] = [messages[at] for at in decoded.kept] if decoded.rejects else messages
             rejects += [(messages[at], reject) for at, reject in decoded.rejects.items()]
         for message in batch.messages["labels"]:
             try:
-                labels.append(self._identities.label(message.value()))
+                id_, report = self._identities.label(message.value())
+                labels.append((id_, report if report.reported_at is not None else _placed(report, message)))
                 origins["labels"].append(message)
             except Rejected as reject:
                 rejects.append((message, reject))
-        return Events(rows[0], rows[1], labels), origins, rejects
+        return Events(rows[0], rows[1], labels, sent), origins, rejects
 
     def _count(self, batch: Batch, outcome: Outcome, rejects: Rejects) -> None:
         for topic, messages in batch.messages.items():
@@ -145,7 +159,8 @@ class Pipeline:
     def _watch(self, scored: Scored) -> None:
         self.drift.add(scored)
         if (delay := self.scorer.manifest.label_delay) is not None:
-            silent = not scored.observed.known[-1, -1] <= delay + _SILENCE
+            newest_fraud_age = scored.observed.known[-1, self.scorer.sources.known.index(known_fraud.FEED)]
+            silent = not newest_fraud_age <= delay + _SILENCE
             metrics.LABELS_SILENT.set(silent)
             if silent:
                 self._warn(

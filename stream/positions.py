@@ -8,6 +8,7 @@ import logging
 import re
 from dataclasses import dataclass
 
+import msgspec
 from confluent_kafka import (
     OFFSET_BEGINNING,
     OFFSET_END,
@@ -21,8 +22,9 @@ from confluent_kafka.admin import AdminClient
 from features.errors import Failure
 from stream.clients import kafka
 from stream.clients.kafka import Partition
-from stream.clients.namespace import Namespace, Summary, offset_field
-from stream.settings import INPUTS, MAX_BATCH, Settings
+from stream.clients.namespace import Namespace, Summary, delivered_field, mark_field, offset_field
+from stream.settings import INPUTS, Settings
+from stream.truncation import MessageMark, truncations
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +49,8 @@ class Start:
 class Position:
     offset: int
     origin: int
+    leader_epoch: int | None = None
+    """That of the last message applied."""
 
     def commit(self, partition: Partition, backfilled: int) -> TopicPartition:
         return TopicPartition(*partition, self.offset, f"origin={self.origin} backfilled={backfilled}")
@@ -75,6 +79,14 @@ def find_positions(
             "To go on without them, start one worker with `fraudline serve --accept-loss`.",
         )
         namespace.redis.hset(namespace.key("state"), "backfilled", backfilled)
+    if evicted := summary.count("evicted"):
+        _stop_unless_accepted(
+            start,
+            f"Redis has evicted {evicted:,} keys, so history may have gaps and a repeat could count twice.",
+            "Restore a backup from before that, or delete the namespace's keys so that the workers rebuild "
+            "them from Kafka. To go on as it is, start one worker with `fraudline serve --accept-loss`.",
+        )
+        namespace.redis.hdel(namespace.key("state"), "evicted")
     ids = topic_ids(consumer, kafka.admin(namespace.settings), namespace.settings)
     remade = made_anew(ids, summary)
     for name in remade:
@@ -82,11 +94,14 @@ def find_positions(
     # A loss is accepted for the whole namespace, so that the other workers need no flag.
     checked = {*every, *own} if start.accept_loss else own
     lows, highs = (kafka.offsets_at(consumer, checked, end) for end in (OFFSET_BEGINNING, OFFSET_END))
+    logs = {partition: (lows[partition], highs[partition]) for partition in own if partition[0] not in remade}
+    if cut := _go_back_to_truncations(namespace, summary, logs):
+        summary = namespace.summary()
     positions, missing, skipped = {}, {}, {}
     for partition in sorted(checked):
         low, high, applied = lows[partition], highs[partition], summary.offset(partition)
         origin = summary.offset(_origin(partition))
-        position = commits[partition][0] if partition in commits else _without_commit(origin, applied, low)
+        position = commits[partition][0] if partition in commits else _without_commit(summary, partition, low)
         if origin is not None:
             position = Position(max(position.offset, origin), origin)
         if applied is None:
@@ -102,10 +117,12 @@ def find_positions(
                 _GAP_CURE,
             )
             position.offset = position.origin = skipped[partition] = low
-        elif applied < delivered:
+        elif applied < delivered and partition not in cut:
             log.warning(
                 "Redis has lost writes. Reading %s partition %d again from offset %d.", *partition, applied
             )
+        if partition not in skipped and (mark := _mark(summary, partition)):
+            position.leader_epoch = mark.leader_epoch
         positions[partition] = position
     _store(namespace, missing, replace=False)
     _store(namespace, skipped, replace=True)
@@ -133,10 +150,38 @@ def _origin(partition: Partition) -> Partition:
     return f"origin {partition[0]}", partition[1]
 
 
-def _without_commit(origin: int | None, applied: int | None, low: int) -> Position:
-    """The last batch that was applied may not have been published, so one batch's worth is read again."""
+def _without_commit(summary: Summary, partition: Partition, low: int) -> Position:
+    """Redis's note of what was delivered stands in for the group's."""
+    origin, applied = summary.offset(_origin(partition)), summary.offset(partition)
     origin = low if origin is None else origin
-    return Position(low if applied is None else min(max(origin, low, applied - MAX_BATCH), applied), origin)
+    offset = low if applied is None else min(max(origin, low, summary.delivered(partition)), applied)
+    return Position(offset, origin)
+
+
+def _mark(summary: Summary, partition: Partition) -> MessageMark | None:
+    stored = summary.text(mark_field(partition))
+    return msgspec.json.decode(stored, type=MessageMark) if stored else None
+
+
+def _go_back_to_truncations(
+    namespace: Namespace, summary: Summary, logs: dict[Partition, tuple[int, int]]
+) -> dict[Partition, int]:
+    """Makes the messages that took the place of lost ones count as unread. Returns where they begin."""
+    marks = {partition: mark for partition in logs if (mark := _mark(summary, partition))}
+    cut = truncations(namespace.settings, marks, logs)
+    for partition, offset in cut.items():
+        log.error(
+            "Kafka has lost messages of %s partition %d, and may have others in their place. Reading again "
+            "from offset %d. Any that it lost before they were read must be sent again.",
+            *partition,
+            offset,
+        )
+        origin = min(summary.offset(_origin(partition)) or 0, offset)
+        fields = {offset_field(partition): offset, offset_field(_origin(partition)): origin}
+        with namespace.redis.pipeline() as pipe:
+            pipe.hset(namespace.key("state"), mapping=fields | {delivered_field(partition): offset})
+            pipe.hdel(namespace.key("state"), mark_field(partition)).execute()
+    return cut
 
 
 def _commits(consumer: Consumer, which: list[Partition]) -> dict[Partition, tuple[Position, int]]:
@@ -159,6 +204,8 @@ def _store(namespace: Namespace, origins: dict[Partition, int], replace: bool) -
         for partition, offset in origins.items():
             for name in (partition, _origin(partition)):
                 write(namespace.key("state"), offset_field(name), offset)
+            if replace:
+                pipe.hdel(namespace.key("state"), mark_field(partition), delivered_field(partition))
         pipe.execute()
 
 

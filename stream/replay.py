@@ -22,9 +22,10 @@ from stream.clients import kafka
 from stream.clients.kafka import Partition
 from stream.clients.namespace import Namespace
 from stream.clients.redis import failure_words
+from stream.clients.sender import Sender
+from stream.clients.topics import ensure_topics
 from stream.messages import encode_label
 from stream.models import Models
-from stream.outbox import Sender
 from stream.settings import INPUTS
 
 _PATIENCE = 120.0
@@ -72,7 +73,7 @@ class Replay:
         self._namespace, self._profile, self._feed = namespace, profile, feed
         self._pace, self._say = pace, say
         settings = namespace.settings
-        counts = kafka.ensure_topics(settings)
+        counts = ensure_topics(settings, profile)
         self._topics = {topic: settings.topic(topic) for topic in INPUTS}
         self._partitions = [
             (name, number) for topic, name in self._topics.items() for number in range(counts[topic])

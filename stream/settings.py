@@ -8,9 +8,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from features.errors import BadInput
 
-Topic = Literal["transactions", "identities", "labels", "scores", "alerts", "dead-letters"]
+Topic = Literal["transactions", "identities", "labels", "scores", "alerts", "dead-letters", "control"]
 INPUTS: tuple[Topic, ...] = ("transactions", "identities", "labels")
-TOPICS: tuple[Topic, ...] = (*INPUTS, "scores", "alerts", "dead-letters")
+TOPICS: tuple[Topic, ...] = (*INPUTS, "scores", "alerts", "dead-letters", "control")
 MAX_BATCH = 20_000
 
 
@@ -31,10 +31,14 @@ class Settings(BaseSettings):
     scores_topic: str | None = None
     alerts_topic: str | None = None
     dead_letters_topic: str | None = None
+    control_topic: str | None = None
 
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = MAX_BATCH
     late_window: str = "10m"
     late_count: Annotated[int, Field(ge=0)] = 200_000
+    early_window: str = "7d"
+    early_count: Annotated[int, Field(ge=0)] = 1_000_000
+    time_jump: str = "360d"
     http_host: str = "127.0.0.1"
     http_port: Annotated[int, Field(ge=0, le=65535)] = 0
     """For health and metrics. With 0 the worker takes a free port, and logs it."""

@@ -12,10 +12,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from features.clock import duration
 from features.errors import BadInput
 from features.known_fraud import KnownFrauds
 from features.observed import Observed
 from features.profile import Profile
+from features.time_limits import TimeLimits, time_limits
 from scoring import recent
 from scoring.decisions import Listed
 from scoring.records import Record, decode_record, encode_record
@@ -24,13 +26,15 @@ from scoring.step import Outcome, State, Step
 from stream import metrics
 from stream.clients.kafka import Partition
 from stream.clients.lists import Lists
-from stream.clients.namespace import Namespace, Summary, offset_field
+from stream.clients.namespace import FORMAT, Namespace, Summary, mark_field, offset_field
 from stream.clients.redis import Command, exchange
-from stream.fraud_log import GRACE, FraudLog
+from stream.clients.topics import GRACE
+from stream.evictions import Evictions
+from stream.fraud_log import FraudLog
+from stream.merge import Batch
+from stream.migration import migrate
 from stream.models import Models
-
-Spans = Mapping[Partition, tuple[int, int]]
-"""For each partition, the first offset of a batch and the first after it."""
+from stream.truncation import mark_of
 
 _COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
 
@@ -70,25 +74,44 @@ class Store:
         self.summary = Summary({})
         """As of the latest read."""
         self._redis, self._lists = namespace.redis, Lists(namespace)
-        self._writer = secrets.token_hex(8)
+        self._writer, self._evictions = secrets.token_hex(8), Evictions(namespace)
+        self._jump = duration(namespace.settings.time_jump)
+
+    def open(self, report: Callable[[str, float], None]) -> None:
+        """Claims the namespace, migrating it if need be. Call it before the first step, and after Rewound."""
+        self.namespace.check_fits(self.profile)
+        self._evictions.note()
+        self.namespace.claim(self.profile)
+        migrate(self.namespace, report)
+        self.summary = self.namespace.summary()
+
+    def refresh(self) -> Summary:
+        """Reads the summary alone. Raises Rewound."""
+        return self._take_summary(self.namespace.summary())
+
+    def _take_summary(self, summary: Summary) -> Summary:
+        if summary.count("control") < self.summary.count("control"):
+            raise Rewound
+        self.summary = summary
+        return summary
 
     def apply_once(
         self,
         step: Step,
-        spans: Spans | None,
+        batch: Batch | None,
         labels_at: Sequence[tuple[Partition, int]] = (),
         chores: Iterable[Callable[[], object]] = (),
     ) -> Outcome:
         """Returns once the outcome is stored. After Rewound or a Redis error, it may or may not be.
 
-        A backfill has no `spans`, and keeps nothing for late identities. `labels_at` places each label.
+        A backfill has no `batch`, and keeps nothing for late identities. `labels_at` places each label.
         Of the two `chores`, the first is done while Redis reads and the second while it writes.
         """
         chores = iter(chores)
         while True:
             read, offset = self._read(step, next(chores, None)), self.summary.offset
             settled = frozenset(row for row, (where, at) in enumerate(labels_at) if at < (offset(where) or 0))
-            draft = self._draft(step, read, spans, settled)
+            draft = self._draft(step, read, batch, settled)
             while (answer := exchange(self._redis, [draft.command], next(chores, None))) == b"wait":
                 time.sleep(0.005)
             if answer == b"done":
@@ -124,60 +147,88 @@ class Store:
 
     def _read(self, step: Step, meanwhile: Callable[[], object] | None = None) -> _Read:
         """Also reads the summary, as of the same instant."""
-        state, records, histories = map(self.namespace.key, ("state", "t:", "h:"))
+        state, records, histories = map(self.namespace.key, ("state", "t:", "k:"))
         keys = [f"{records}{id_}".encode() for id_ in step.ids]
         hexes = np.frombuffer(step.history_keys.tobytes().hex().encode(), "S16")
         keys += np.strings.add(histories.encode(), hexes).tolist()
-        reads: list[Command] = [("HGETALL", state), ("MGET", *keys)] if keys else [("HGETALL", state)]
-        fields, *found = exchange(self._redis, [("MULTI",), *reads, ("EXEC",)], meanwhile)
-        self.summary = self.namespace.checked(dict(zip(fields[::2], fields[1::2], strict=True)))
+        reads: list[Command] = [("INFO", "stats"), ("HGETALL", state)]
+        if keys:
+            reads.append(("MGET", *keys))
+        info, fields, *found = exchange(self._redis, [("MULTI",), *reads, ("EXEC",)], meanwhile)
+        if not self._evictions.unchanged(info):
+            raise Rewound
+        self._take_summary(self.namespace.checked(dict(zip(fields[::2], fields[1::2], strict=True))))
         return _Read(
             keys,
             [value or b"" for values in found for value in values],
             self.summary.text("stamp"),
             self.frauds.up_to(self.summary.text("frauds")),
-            self._lists.in_force(self.summary.text("lists")),
+            self._lists.in_force(self.summary.text("control")),
         )
 
     def _draft(
-        self, step: Step, read: _Read, spans: Spans | None = None, settled: frozenset[int] = frozenset()
+        self, step: Step, read: _Read, batch: Batch | None = None, settled: frozenset[int] = frozenset()
     ) -> _Draft:
         history, stored = step.scorer.sources.history, zip(step.ids, read.values, strict=False)
         records = {id_: decode_record(record) for id_, record in stored if record}
         histories = history.unpack(read.values[len(step.ids) :])
         recall = partial(self.recall, own=step.scorer)
-        outcome = step.run(State(records, histories, read.known, read.lists, recall), settled)
+        waited = {id_ for id_, record in records.items() if not record.model}
+        limits = TimeLimits() if batch is None else self._time_limits(step.scorer)
+        outcome = step.run(State(records, histories, read.known, read.lists, recall, limits), settled)
         changed = outcome.changed.get
         values = [encode_record(record) if (record := changed(id_)) else b"" for id_ in step.ids]
         values += history.pack(histories)
-        return _Draft(step, outcome, read.keys, values, self._write(outcome, spans, read, values))
+        command = self._write(outcome, batch, read, values, _waiting_changes(step, outcome, waited))
+        return _Draft(step, outcome, read.keys, values, command)
 
-    def _write(self, outcome: Outcome, spans: Spans | None, read: _Read, values: list[bytes]) -> Command:
+    def _time_limits(self, scorer: Scorer) -> TimeLimits:
+        now = time.time()
+        limits = time_limits(self.profile, scorer.manifest.training_span, now, self._jump)
+        if not (reached := self.summary.text("time")):
+            return limits
+        return limits.after(float(reached), now - float(self.summary.text("time reached")))
+
+    def _stream_time(self, outcome: Outcome, backfill: bool) -> dict[str, str]:
+        """The latest time among the new transactions, and when on the wall clock the stream was there."""
+        if not outcome.scored:
+            return {"time": ""}
+        latest, now = float(outcome.scored.observed.rows.time.max()), time.time()
+        # Live traffic may follow a dated backfill at any time up to today.
+        dated = backfill and self.profile.time_format != "seconds"
+        return {"time": repr(latest), "time_reached": repr(min(latest, now) if dated else now)}
+
+    def _write(
+        self,
+        outcome: Outcome,
+        batch: Batch | None,
+        read: _Read,
+        values: list[bytes],
+        waiting: Mapping[str, list[int]],
+    ) -> Command:
         """The command that commit.lua describes."""
         key, scored = self.namespace.key, len(outcome.scored.scores) if outcome.scored else 0
-        batches = {} if spans is None else outcome.recent
-        kept = {key(f"r:{batch:x}"): recent.pack(rows) for batch, rows in batches.items()}
+        batches = {} if batch is None else outcome.recent
+        kept = {key(f"r:{number:x}"): recent.pack(rows) for number, rows in batches.items()}
         plan = {
             "fingerprint": self.profile.fingerprint,
-            # Offsets go as text, since Lua would write a large number back in exponent form.
-            "offsets": {
-                offset_field(partition): list(map(str, span)) for partition, span in (spans or {}).items()
-            },
+            "format": str(FORMAT),
+            "offsets": {} if batch is None else _offsets(batch),
+            **waiting,
+            **self._stream_time(outcome, backfill=batch is None),
             "writer": self._writer,
             "stamp_read": read.stamp,
             "stamp": secrets.token_hex(8),
             "digest": hashlib.sha1(b"|".join(read.values), usedforsecurity=False).hexdigest(),
             "keep": str(int(self.profile.horizon_seconds + GRACE)),
             "scored": str(scored),
-            "backfilled": str(scored if spans is None else 0),
+            "backfilled": str(scored if batch is None else 0),
             "sizes": list(map(len, values)),
             "recent": [{"key": name, "arguments": 2 * len(pages)} for name, pages in kept.items()],
         }
         frauds = msgspec.msgpack.encode(outcome.frauds) if outcome.frauds else b""
-        pages: list[str | bytes] = [
-            part for batch in kept.values() for page in batch.items() for part in page
-        ]
-        names: list[str | bytes] = [key("state"), key("turn"), key("frauds"), key("recent"), *read.keys]
+        pages: list[str | bytes] = [part for own in kept.values() for page in own.items() for part in page]
+        names: list[str | bytes] = [*map(key, ("state", "turn", "frauds", "recent", "waiting")), *read.keys]
         return (
             "EVAL",
             _COMMIT,
@@ -213,3 +264,21 @@ class Store:
             own_ids, own_records = [ids[row] for row in rows], [records[row] for row in rows]
             recalled.append((scorer, recent.unpack(scorer.sources, own_ids, own_records, pages)))
         return recalled
+
+
+def _offsets(batch: Batch) -> dict[str, list[str]]:
+    """They go as text, since Lua would write a large number back in exponent form."""
+    offsets = {offset_field(partition): list(map(str, span)) for partition, span in batch.spans.items()}
+    for partition, last in batch.lasts.items():
+        offsets[offset_field(partition)] += mark_field(partition), msgspec.json.encode(mark_of(last)).decode()
+    return offsets
+
+
+def _waiting_changes(step: Step, outcome: Outcome, waited: set[str]) -> dict[str, list[int]]:
+    """The records that wait for their transaction, and those that no longer do, counted from 1 as in Lua."""
+    waiting = {id_ for id_, record in outcome.changed.items() if not record.model}
+    arrived = (waited & outcome.changed.keys()) - waiting
+    return {
+        name: [at for at, id_ in enumerate(step.ids, 1) if id_ in ids] if ids else []
+        for name, ids in (("waiting", waiting), ("arrived", arrived))
+    }

@@ -17,7 +17,7 @@ from faust.transport.base import Transport
 from faust.types import TP, AppT, Message, ServiceT
 from mode import Service
 
-from stream.inbox import Batch
+from stream.merge import Batch
 
 Result = TypeVar("Result")
 
@@ -88,6 +88,9 @@ class _BatchConsumer(Service):
             await self._deliver(Message(*channel, 0, 0, 0, None, None, value, None, 0, 0, generation_id=0))
             batch = await delivery.following
         transport.drained.set()
+
+    async def on_task_error(self, error: BaseException) -> None:
+        """Faust calls this when the agent fails. Nothing may be committed then."""
 
     def on_buffer_full(self, channel: TP) -> None:
         """Faust looks for this, but with one event at a time it is never called."""

@@ -2,25 +2,29 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
-from confluent_kafka import KafkaException
-
-from features.errors import BadInput, Failure
+from features.errors import BadInput
 from scoring.bundle import Bundle
 from scoring.rehearsal import rehearse, settle_memory
 from scoring.scorer import Scorer
 from stream import metrics
-from stream.clients import kafka
+from stream.clients.control import Control
+from stream.clients.kafka import admin
 from stream.clients.namespace import Namespace
 from stream.clients.redis import log_in
+from stream.clients.topics import CHECKED, check_configs, ensure_topics, read_configs
 from stream.health import Health
-from stream.inbox import Batch, Inbox
+from stream.inbox import Inbox
+from stream.merge import Batch
 from stream.models import Models
 from stream.outages import OUTAGES, outage_words
 from stream.outbox import Outbox
 from stream.pipeline import Pipeline
 from stream.positions import Start
-from stream.settings import MAX_BATCH, Settings
+from stream.settings import Settings
 from stream.stages import stage
 from stream.store import Rewound, Store
 
@@ -35,7 +39,7 @@ _GATED = "The workers are taking in waiting identities and labels, before any tr
 class Worker:
     def __init__(self, settings: Settings, bundle: Bundle | None, start: Start) -> None:
         self.namespace, self.health = Namespace(settings), Health()
-        self._outbox, self._unconfirmed = Outbox(settings), 0
+        self._outbox = Outbox(settings)
         self.inbox = Inbox(self.namespace, start, self._confirm)
         self.pipeline: Pipeline | None = None
         self._store: Store | None = None
@@ -49,42 +53,39 @@ class Worker:
 
     def turn(self, batch: Batch) -> Batch:
         """Handles a batch and fetches the next. Waits out outages, and raises Failure if it cannot go on."""
-        self._handle(batch)
-        began = time.monotonic()
-        with stage("fetch"):
+        with self._waiting_out_outages():
+            self._handle(batch)
+        self.health.progressed = began = time.monotonic()
+        batch = Batch()
+        with self._waiting_out_outages(), stage("fetch"):
             batch = self.inbox.fetch()
         # A worker that was frozen has missed its checks, and a topic may have been made anew meanwhile.
         self.interrupted |= time.monotonic() - began > _FROZEN
         return batch
 
-    def _handle(self, batch: Batch) -> None:
+    @contextmanager
+    def _waiting_out_outages(self) -> Iterator[None]:
         try:
-            if batch.error:
-                if batch.error.fatal():
-                    raise Failure(f"Kafka failed for good: {batch.error.str()}")
-                raise KafkaException(batch.error)
-            if self.interrupted:
-                self.interrupted = False
-                self.inbox.suspend()
-            if self.inbox.positions is not None:
-                self._process(batch)
-            elif time.monotonic() >= self._retry_at:
-                self._prepare()
+            yield
         except Rewound:
             self.inbox.suspend()
         except OUTAGES as error:
             self._back_off(error)
-        self.health.progressed = time.monotonic()
+
+    def _handle(self, batch: Batch) -> None:
+        if self.interrupted:
+            self.interrupted = False
+            self.inbox.suspend()
+        if self.inbox.positions is not None:
+            self._process(batch)
+        elif time.monotonic() >= self._retry_at:
+            self._prepare()
 
     def _process(self, batch: Batch) -> None:
         assert self.pipeline and self._store
         if batch.spans:
-            # With no commit to go by, a worker reads MAX_BATCH messages again, so no more may be in doubt.
-            if self._unconfirmed + len(batch) > MAX_BATCH:
-                self._confirm()
-            self._unconfirmed += len(batch)
             self.pipeline.process(batch)
-        self.inbox.done(batch, self._store.summary if batch.spans else self.namespace.summary())
+        self.inbox.done(batch, self._store.summary if batch.spans else self._store.refresh())
         self.health.waiting_for = _GATED if self.inbox.gated else None
         # Reading is no proof that writing works, so an outage ends only once the backlog moves.
         if self._pause and (batch.messages["transactions"] or self.inbox.caught_up):
@@ -96,7 +97,6 @@ class Worker:
     def _confirm(self) -> None:
         with stage("publish"):
             self._outbox.confirm()
-        self._unconfirmed = 0
 
     def _prepare(self) -> None:
         """Gets ready to read: at the start, after a rebalance, and after an outage."""
@@ -104,34 +104,57 @@ class Worker:
             self._begin()
         elif self.inbox.assigned is not None:
             assert self._store
+            self._open(self._store)
+            self._check_topics()
+            if not self._fixed:
+                self._follow()
             self._claim(self.pipeline.scorer)
-            self._store.frauds.forget()
             self.inbox.resume()
         else:
             self.health.waiting_for = "The worker is joining its group."
 
     def _begin(self) -> None:
         log_in(self.namespace.redis)
-        kafka.ensure_topics(self.namespace.settings)
-        models = Models(self.namespace)
         if not (scorer := self._fixed):
+            Control(self.namespace).catch_up()
+            models = Models(self.namespace)
             if not (promotions := models.promotions()):
+                ensure_topics(self.namespace.settings)  # Producers can begin meanwhile.
                 if self.health.waiting_for != _NO_MODEL:
                     log.warning("%s", _NO_MODEL)
                 self.health.waiting_for, self._retry_at = _NO_MODEL, time.monotonic() + 1
                 return self._recovered()
             scorer = models.scorer(promotions[-1])
             rehearse(scorer)
+        self.namespace.check_fits(scorer.profile)
+        ensure_topics(self.namespace.settings, scorer.profile)
+        store = Store(self.namespace, scorer.profile)
+        store.frauds.loading = partial(self.health.long_task, "The worker is loading the known frauds.")
+        self._open(store)
         self._claim(scorer)
         if scorer.manifest.uses("history") and not self.namespace.summary().count("scored"):
             log.warning(
                 "History is empty, so every client looks new and scores are weaker until it fills. "
                 "Load past transactions with `fraudline backfill FILE --bundle BUNDLE`."
             )
-        self._store = Store(self.namespace, scorer.profile)
+        self._store = store
         self._serve(scorer)
         self.inbox.subscribe()
         settle_memory()
+
+    def _open(self, store: Store) -> None:
+        """Restores the lists and promotions before anything is scored, in case Redis has lost them."""
+        Control(self.namespace).catch_up()
+        with self.health.long_task("The worker is checking its state in Redis, and migrating it if need be."):
+            store.open(lambda *_: None)
+        store.frauds.up_to(store.summary.text("frauds"))
+
+    def _check_topics(self) -> None:
+        settings = self.namespace.settings
+        configs = read_configs(admin(settings), settings, CHECKED)
+        check_configs(settings, configs)
+        if hidden := [settings.topic(topic) for topic in CHECKED if topic not in configs]:
+            log.warning("Cannot check the cleanup.policy of %s. Grant DescribeConfigs.", ", ".join(hidden))
 
     def _claim(self, scorer: Scorer) -> None:
         """Other workers need the bundle, to revise what this one scored."""
@@ -153,6 +176,7 @@ class Worker:
         self._follow_at = now + 0.25
         served, (refused, until) = self.pipeline.scorer.manifest.id, self._refused
         promoted = (self._store.models.promotions() or [served])[-1]
+        self._store.refresh()  # A Redis that went back in time names a model that was rolled back.
         if promoted == served or (promoted == refused and now < until):
             return
         try:

@@ -27,7 +27,7 @@ def backfill(
     """
     from features.clock import DAY
     from features.errors import BadInput
-    from fraudline.inputs import label_feed, open_file
+    from fraudline.inputs import check_times, label_feed, open_file
     from fraudline.terminal import progress
     from scoring.bundle import load_bundle
     from scoring.scorer import Scorer
@@ -41,6 +41,7 @@ def backfill(
     before = math.inf if until is None else (clock.day(until) + 1) * DAY
     feed = label_feed(label_delay, labels, scorer.profile, scorer.manifest.label_delay)
     source = open_file(file, identity, scorer.profile, scorer.manifest.columns)
+    check_times(source, scorer.manifest)
     if source.times[0] >= before:
         raise BadInput(f"{source.name} starts at {clock.words(source.times[0])}, after --until {until}.")
     with progress() as report:

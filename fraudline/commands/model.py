@@ -32,6 +32,7 @@ def _open(**flags: str | None) -> tuple["spaces.Namespace", "Models"]:
 def push(
     bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The folder that `train` wrote.")],
     promote: Annotated[bool, Option("--promote", help="Promote it too.")] = False,
+    kafka: Kafka = None,
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
@@ -39,7 +40,7 @@ def push(
     from scoring.bundle import load_bundle
 
     loaded = load_bundle(bundle)
-    space, models = _open(redis=redis, namespace=namespace)
+    space, models = _open(kafka=kafka, redis=redis, namespace=namespace)
     id_ = loaded.manifest.id
     if promote:
         models.check(loaded)
@@ -70,11 +71,12 @@ def list_(redis: Redis = None, namespace: Namespace = None) -> None:
 @model.command()
 def promote(
     id_: Annotated[str, Argument(metavar="ID", help="A pushed model's id, or its beginning.")],
+    kafka: Kafka = None,
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
     """Make workers that have no --bundle serve a model."""
-    _, models = _open(redis=redis, namespace=namespace)
+    _, models = _open(kafka=kafka, redis=redis, namespace=namespace)
     print(_promoted(models, models.resolve(id_)))
 
 
@@ -85,9 +87,10 @@ def _promoted(models: "Models", id_: str) -> str:
 
 
 @model.command()
-def rollback(redis: Redis = None, namespace: Namespace = None) -> None:
+def rollback(kafka: Kafka = None, redis: Redis = None, namespace: Namespace = None) -> None:
     """Undo the latest promotion."""
-    print("Rolled back from {} to {}.".format(*_open(redis=redis, namespace=namespace)[1].rollback()))
+    _, models = _open(kafka=kafka, redis=redis, namespace=namespace)
+    print("Rolled back from {} to {}.".format(*models.rollback()))
 
 
 @model.command()

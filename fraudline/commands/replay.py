@@ -36,7 +36,7 @@ def replay(
     """Send a file's transactions, identities and labels to Kafka."""
     from features.clock import DAY
     from features.profile import load_profile
-    from fraudline.inputs import label_feed, open_file
+    from fraudline.inputs import check_times, label_feed, open_file
     from fraudline.terminal import progress, say
     from scoring.bundle import load_bundle
     from stream.clients import namespace as spaces
@@ -51,6 +51,8 @@ def replay(
     meaning = served or load_profile(profile)
     feed = label_feed(label_delay, labels, meaning, manifest.label_delay if manifest else 7 * DAY)
     source = open_file(file, identity, meaning, manifest.columns if manifest else ())
+    if manifest:
+        check_times(source, manifest)
     since = -math.inf if first_day is None else meaning.clock.day(first_day) * DAY
     if source.times[-1] < since:
         raise BadInput(

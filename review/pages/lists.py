@@ -11,6 +11,7 @@ from features.keys import as_fields, describe, key_of
 from features.profile import CLIENT, Profile
 from review import queue, verdicts
 from review.visit import Visit, redirect
+from stream.clients.control import Control
 from stream.clients.lists import Entry, Lists
 from stream.messages import decode_alert
 
@@ -73,6 +74,7 @@ def new_entry(visit: Visit) -> web.Response:
         return form(preview={"entry": entry, "matched": matched, "out_of": out_of, "partial": partial})
     what = f"put {entry.text} on the {action} list for {span_words(lifetime)}"
     case = source["case_id"] if source else None
+    Control(visit.desk.namespace).catch_up()  # Before the transaction, so that an outage holds up no verdict.
     # Within the transaction, analysts take turns, and a list does not change unless the trail takes the line.
     with visit.desk.database.write() as db:
         _check_unlisted(lists, entry)
@@ -100,11 +102,11 @@ def _check_unlisted(lists: Lists, entry: Entry) -> None:
 
 def remove_entry(visit: Visit) -> web.Response:
     lists, author = Lists(visit.desk.namespace), visit.author
-    # Read before the transaction, so that a Redis that is down holds up no verdict.
+    Control(visit.desk.namespace).catch_up()  # Before the transaction, so that an outage holds up no verdict.
     entry = next((entry for entry in lists.entries() if entry.id == visit.given("entry")), None)
     if entry is None:
         raise verdicts.Conflict("That entry has expired, or someone has removed it.")
     with visit.desk.database.write() as db:
         done = verdicts.record(db, author, "unlist", f"took {entry.text} off the {entry.action} list")
-        lists.remove(entry.id)
+        lists.remove(entry)
     return redirect(f"/lists?done={done}")

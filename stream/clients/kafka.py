@@ -19,14 +19,14 @@ from confluent_kafka import (
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
-from confluent_kafka.cimpl import NewTopic
 
 from features.errors import BadInput, Failure
 from stream.outages import Unreachable
-from stream.settings import TOPICS, Settings, Topic
+from stream.settings import Settings, Topic
 
 TIMEOUT = 10.0
 Partition = tuple[str, int]
+_FETCH_BYTES = 64 << 10
 
 _log = logging.getLogger("kafka")
 _log.addHandler(logging.NullHandler())
@@ -76,9 +76,9 @@ def producer(settings: Settings, **fixed: Any) -> Producer:
     return made
 
 
-def consumer(settings: Settings, **fixed: Any) -> Consumer:
+def consumer(settings: Settings, tuning: Mapping[str, Any] | None = None, /, **fixed: Any) -> Consumer:
     """It commits nothing by itself."""
-    tuning = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100}
+    tuning = {"fetch.queue.backoff.ms": 10, "fetch.wait.max.ms": 100, **(tuning or {})}
     safe = {
         "group.id": f"{settings.group_id}.reader",
         "enable.auto.commit": False,
@@ -86,6 +86,17 @@ def consumer(settings: Settings, **fixed: Any) -> Consumer:
     }
     made: Consumer = _client(Consumer, settings, tuning, safe | fixed)
     return made
+
+
+def bounded_consumer(settings: Settings, **fixed: Any) -> Consumer:
+    """One that holds little in memory, even of messages that were compressed a thousand times over.
+
+    librdkafka unpacks a whole fetch at once, so only small fetches bound that. A producer's batch that is
+    larger still comes whole.
+    """
+    tuning = {"fetch.max.bytes": _FETCH_BYTES, "queued.max.messages.kbytes": 16 << 10}
+    # This one limits only what a producer sends, but librdkafka will have no smaller fetch.
+    return consumer(settings, tuning, **{"message.max.bytes": _FETCH_BYTES}, **fixed)
 
 
 def admin(settings: Settings, **fixed: Any) -> AdminClient:
@@ -120,45 +131,6 @@ def reach(settings: Settings, patience: float = TIMEOUT) -> tuple[AdminClient, C
         if time.monotonic() >= deadline:
             raise Unreachable(f"Cannot reach {where} (FRAUDLINE_KAFKA): {words}.")
         wait *= 2
-
-
-def ensure_topics(settings: Settings) -> dict[Topic, int]:
-    """Creates the missing topics, with the broker's replication factor.
-
-    Returns each one's partition count.
-    """
-    client, cluster = reach(settings)
-    names = {topic: settings.topic(topic) for topic in TOPICS}
-    missing = [topic for topic, name in names.items() if name not in cluster.topics]
-    if not missing:
-        return {topic: len(cluster.topics[name].partitions) for topic, name in names.items()}
-    refusals = {}
-    # The embedded broker has no controller. It makes a topic when a producer asks about it, as below.
-    if cluster.controller_id in cluster.brokers:
-        # A dead letter is the original plus headers, so it can pass the limit that the original met.
-        roomy = {"dead-letters": {"max.message.bytes": str(4 << 20)}}
-        new = [NewTopic(names[topic], settings.partitions, config=roomy.get(topic, {})) for topic in missing]
-        for name, made in client.create_topics(new, request_timeout=TIMEOUT).items():
-            if (fault := made.exception()) and fault.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                refusals[name] = fault.args[0].str().rstrip(".")
-    return {topic: _await_topic(client, name, refusals.get(name)) for topic, name in names.items()}
-
-
-def _await_topic(client: AdminClient, name: str, refusal: str | None) -> int:
-    deadline = time.monotonic() + TIMEOUT
-    while time.monotonic() < deadline:
-        # Asking by name would make a real broker create the topic with its own partition count.
-        cluster = client.list_topics(timeout=TIMEOUT)
-        if name not in cluster.topics and cluster.controller_id not in cluster.brokers:
-            cluster = client.list_topics(name, timeout=TIMEOUT)
-        if (topic := cluster.topics.get(name)) and topic.partitions:
-            return len(topic.partitions)
-        if refusal:
-            break
-        time.sleep(0.05)
-    raise Unreachable(
-        f"Topic {name} is missing, and Kafka would not create it: {refusal or 'timed out'}. Create it."
-    )
 
 
 def partitions(client: Consumer, topics: Iterable[str]) -> list[Partition]:
@@ -205,7 +177,7 @@ def read_topic(
 
 def reader(settings: Settings) -> Consumer:
     """A consumer for `read_spans`."""
-    return consumer(settings, **{"enable.partition.eof": True, "auto.offset.reset": "earliest"})
+    return bounded_consumer(settings, **{"enable.partition.eof": True, "auto.offset.reset": "earliest"})
 
 
 def read_spans(
@@ -216,7 +188,7 @@ def read_spans(
     unread = {partition: end for partition, (start, end) in spans.items() if start < end}
     heard = time.monotonic()
     while follow or unread:
-        fetched = client.consume(5000, 0.1)
+        fetched = client.consume(1000, 0.1)
         if not (fetched or follow) and time.monotonic() - heard > 3 * TIMEOUT:
             raise Failure(f"Kafka stopped answering before the end of {next(iter(unread))[0]}.")
         for message in fetched:

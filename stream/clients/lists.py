@@ -1,6 +1,5 @@
 """Block and allow lists: entries on a client or link key, which workers apply to what they score next."""
 
-import secrets
 import time
 from typing import Literal
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from scoring.decisions import Listed
 from scoring.recent import KEYS
+from stream.clients.control import Control
 from stream.clients.namespace import Namespace
 
 _MATCHED_BATCHES = 20_000
@@ -38,16 +38,17 @@ class Lists:
         return [entry for entry in self._stored() if entry.expires > time.time()]
 
     def put(self, entry: Entry) -> None:
-        expired = [old.id for old in self._stored() if old.expires <= time.time()]
-        self._change(expired, entry)
+        """Returns once Kafka has it."""
+        Control(self._namespace).set_entry(entry.id, msgspec.json.encode(entry))
 
-    def remove(self, id_: str) -> None:
-        self._change([id_], None)
+    def remove(self, entry: Entry) -> None:
+        # Kafka forgets a tombstone after a day, and a backup of Redis may be older than that.
+        self.put(msgspec.structs.replace(entry, expires=0))
 
     def in_force(self, stamp: str) -> dict[int, Listed]:
         """The entries by key value.
 
-        They are read again only when the state's stamp changes or one expires.
+        They are read again only when the stamp changes or one expires.
         """
         if stamp != self._stamp or time.time() >= self._until:
             entries = sorted(self.entries(), key=lambda entry: (entry.action == "block", entry.id))
@@ -68,11 +69,3 @@ class Lists:
 
     def _stored(self) -> list[Entry]:
         return [msgspec.json.decode(entry, type=Entry) for entry in self._redis.hvals(self._key)]
-
-    def _change(self, removed: list[str], added: Entry | None) -> None:
-        with self._redis.pipeline() as pipe:
-            if removed:
-                pipe.hdel(self._key, *removed)
-            if added:
-                pipe.hset(self._key, added.id, msgspec.json.encode(added))
-            pipe.hset(self._namespace.key("state"), "lists", secrets.token_hex(8)).execute()

@@ -13,7 +13,9 @@ from stream.clients.kafka import Partition
 from stream.clients.redis import check_server, connect
 from stream.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
+OLDER_FORMATS = ("2", "2 to 3")
+"""See `stream.migration`. Only workers and backfills read what differs in them."""
 HEARTBEAT_SECONDS = 10
 """A worker that has been silent for this long is taken for gone."""
 
@@ -35,6 +37,10 @@ class Summary:
         stored = self.fields.get(offset_field(partition).encode())
         return None if stored is None else int(stored)
 
+    def delivered(self, partition: Partition) -> int:
+        """All outputs of the messages before this offset are on the broker."""
+        return self.count(delivered_field(partition))
+
     def reached(self, ends: Mapping[Partition, int]) -> bool:
         return all((self.offset(partition) or 0) >= end for partition, end in ends.items())
 
@@ -44,6 +50,15 @@ def offset_field(partition: Partition) -> str:
     return f"@{partition[0]}:{partition[1]}"
 
 
+def delivered_field(partition: Partition) -> str:
+    return f"delivered {offset_field(partition)}"
+
+
+def mark_field(partition: Partition) -> str:
+    """Holds the `MessageMark` of the last message that was applied."""
+    return f"last {offset_field(partition)}"
+
+
 class WorkerInfo(msgspec.Struct, frozen=True):
     name: str
     model: str
@@ -51,6 +66,8 @@ class WorkerInfo(msgspec.Struct, frozen=True):
     partitions: int
     seen: int
     """Epoch seconds on Redis's clock."""
+    format: int = 2
+    """That of the state which it writes."""
 
 
 class Namespace:
@@ -64,7 +81,7 @@ class Namespace:
 
     def checked(self, fields: Mapping[bytes, bytes]) -> Summary:
         summary = Summary(fields)
-        if summary.text("format") not in ("", str(FORMAT)):
+        if summary.text("format") not in ("", *OLDER_FORMATS, str(FORMAT)):
             raise BadInput(
                 f"Namespace {self.settings.namespace} holds state of format version "
                 f"{summary.text('format')}, "

@@ -34,6 +34,8 @@ def connect(url: str, timeout: float = TIMEOUT) -> Any:
         "socket_connect_timeout": 2,
         "protocol": 2,
         "retry": Retry(NoBackoff(), 0),
+        # This closes a connection to a primary that was demoted. The address may lead to the new one by now.
+        "retry_on_error": [redis.ReadOnlyError, redis.ConnectionError, redis.TimeoutError],
     }
     # The libraries' own errors quote pieces of the address, and so of its password.
     try:
@@ -109,7 +111,8 @@ def check_server(client: Any) -> None:
         raise BadInput(
             f"Redis {info['redis_version']} cannot trim the log of known frauds. Use 6.2 or later."
         )
-    if info.get("maxmemory") and (policy := info.get("maxmemory_policy")) != "noeviction":
+    # A server that hides its policy may still evict, which its count of evicted keys then shows.
+    if info.get("maxmemory") and (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
         raise BadInput(
             f"Redis would silently drop history when it is full, since its maxmemory-policy is {policy}. "
             "Set it to noeviction."

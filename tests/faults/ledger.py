@@ -88,8 +88,8 @@ class Ledger:
         redis, key = self._namespace.redis, self._namespace.key
         if histories is None:
             histories = list(self.counts)
-            assert len(set(redis.scan_iter(key("h:*"), 10_000))) == len(histories)
-        stored = redis.mget([key(f"h:{self._hash(parts)}") for parts in histories])
+            assert len(set(redis.scan_iter(key("k:*"), 10_000))) == len(histories)
+        stored = redis.mget([key(f"k:{self._hash(parts)}") for parts in histories])
         counts = history.counts(self._history.unpack([value or b"" for value in stored])).tolist()
         pairs = zip(histories, counts, strict=True)
         assert [(parts, n, self.counts[parts]) for parts, n in pairs if n != self.counts[parts]] == []

@@ -11,8 +11,9 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from scoring.bundle import load_bundle
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
+from stream.clients.sender import Sender
+from stream.clients.topics import ensure_topics
 from stream.embedded import RedisServer
-from stream.outbox import Sender
 from stream.settings import INPUTS, Settings
 from tests import commands
 from tests.faults.ledger import Ledger
@@ -39,7 +40,7 @@ class Rig:
         self.settings = Settings(kafka=broker.address, redis=self.server.url, namespace=name, partitions=4)
         self.namespace, self.admin = Namespace(self.settings), kafka.admin(self.settings)
         self.redis, self.sender = self.namespace.redis, Sender(self.settings, PATIENCE)
-        kafka.ensure_topics(self.settings)
+        ensure_topics(self.settings)
         self.ledger = Ledger(self.namespace, load_bundle(traffic.bundle).manifest.profile, traffic.expected)
         self._group = kafka.consumer(self.settings, **{"group.id": self.settings.group_id})
         self.inputs = kafka.partitions(self._group, map(self.settings.topic, INPUTS))

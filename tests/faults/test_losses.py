@@ -2,7 +2,7 @@
 
 import signal
 
-from stream.clients.kafka import ensure_topics
+from stream.clients.topics import ensure_topics
 from tests.faults.rig import PATIENCE
 
 

@@ -6,8 +6,9 @@ import json
 
 from playwright.sync_api import expect
 
-from stream.clients.kafka import ensure_topics, producer, read_topic
+from stream.clients.kafka import producer, read_topic
 from stream.clients.namespace import Namespace
+from stream.clients.topics import ensure_topics
 from stream.messages import decode_alert
 from tests.review.keyboard import go, sign_in
 from tests.review.visitor import address_of

@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from fraudline.cli import app
 from stream.clients import kafka
+from stream.clients.topics import ensure_topics
 
 
 def run(env, *arguments):
@@ -17,7 +18,7 @@ def run(env, *arguments):
 
 def send(settings, topic, events, stamps=None, **options):
     """Each event is bytes, or is written as JSON. `stamps` holds their epoch milliseconds."""
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     producer = kafka.producer(settings)
     for at, event in enumerate(events):
         value = event if isinstance(event, bytes) else json.dumps(event)

@@ -8,8 +8,9 @@ import urllib.request
 
 import pytest
 
-from stream.clients.kafka import ensure_topics, read_topic
+from stream.clients.kafka import read_topic
 from stream.clients.namespace import Namespace
+from stream.clients.topics import ensure_topics
 from tests.waiting import wait_for
 
 

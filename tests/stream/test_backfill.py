@@ -33,7 +33,7 @@ def load(settings, made_up, bundle_path, monkeypatch):
         for scored in backtest(scorer, file, FEED, quiet):
             stored = [namespace.record(id_).score for id_ in scored.observed.rows.ids]
             assert stored == scored.scores.tolist()
-        histories = namespace.redis.mget(namespace.redis.keys(namespace.key("h:*")))
+        histories = namespace.redis.mget(namespace.redis.keys(namespace.key("k:*")))
         assert counts(scorer.sources.history.unpack(histories)).sum() == 2 * file.count
         assert namespace.summary().count("scored") == file.count
 

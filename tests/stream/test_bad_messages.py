@@ -12,6 +12,7 @@ from confluent_kafka.admin import NewTopic
 
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
+from stream.clients.topics import ensure_topics
 from stream.dead_letters import read_letters
 from stream.health import REJECT_RUN
 from stream.letter_file import read_lines
@@ -60,7 +61,7 @@ def test_ten_thousand_bad_messages_stop_nothing_and_change_no_score(
         ("transactions", row["card1"], dumps(typed(row) | {AMOUNT: 0.07}), "id-reused")
         for row in chance.sample(rows["transactions"], 20)
     ]
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     delivered = send(settings, [message[:3] for message in traffic])
     (worker,) = start_workers(spawn, settings, "--bundle", bundle_path)
 

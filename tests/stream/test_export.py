@@ -12,6 +12,7 @@ from features.labels import Report
 from features.profile import load_profile
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
+from stream.clients.topics import ensure_topics
 from tests.stream.in_process import run, send
 
 pytestmark = pytest.mark.real_kafka
@@ -122,7 +123,7 @@ def test_an_absurd_time_makes_no_label_fall_due(settings, namespace_env, tmp_pat
 def test_what_retention_removed_is_said(settings, namespace_env, tmp_path):
     with pytest.raises(BadInput, match="There is no topic"):
         run(namespace_env, "export", "--out", tmp_path / "out")
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     with pytest.raises(Failure, match="no valid transaction"):
         run(namespace_env, "export", "--out", tmp_path / "out")
     assert not any(tmp_path.iterdir())

@@ -85,7 +85,7 @@ def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
     )
     assert scored() == len(expected)
     profile = load_profile()
-    stored = namespace.redis.mget(namespace.redis.keys(namespace.key("h:*")))
+    stored = namespace.redis.mget(namespace.redis.keys(namespace.key("k:*")))
     assert counts(History(profile).unpack(stored)).sum() == len(expected) * len(profile.history_keys)
 
 

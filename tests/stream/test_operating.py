@@ -16,6 +16,7 @@ from confluent_kafka import TopicPartition
 from stream import metrics
 from stream.clients import kafka
 from stream.clients.namespace import Namespace, offset_field
+from stream.clients.topics import ensure_topics
 from stream.doctor import Doctor
 from stream.embedded import RedisServer
 from stream.positions import Position
@@ -96,7 +97,7 @@ def test_a_secret_stays_hidden_and_reset_clears_only_its_namespace(
     assert "problem" not in findings(settings)
 
     neighbour = settings.model_copy(update={"namespace": f"{settings.namespace}.eu", "partitions": 1})
-    kafka.ensure_topics(neighbour)
+    ensure_topics(neighbour)
     namespace.redis.set(neighbour.key("state"), "kept", ex=600)
     refused = cli("reset", "--yes", env=shared, check=False)
     assert refused.returncode == 1 and "Stop the namespace's workers" in refused.stderr
@@ -168,7 +169,7 @@ def test_doctor_reads_how_redis_is_set_up(settings, tmp_path):
 
 @pytest.mark.real_kafka
 def test_doctor_finds_a_misspelt_field_a_backlog_a_gap_and_foreign_history(settings, bundle_path):
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     producer, topic, an_hour_ago = (
         kafka.producer(settings),
         settings.topic("transactions"),
@@ -201,7 +202,7 @@ def test_the_manual_names_every_setting_and_metric():
 
 @pytest.mark.real_kafka
 def test_reset_keeps_the_topics_that_another_namespace_reads(settings):
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     transactions = settings.topic("transactions")
     with closing(kafka.consumer(settings, **{"group.id": f"{settings.namespace}-challenger"})) as other:
         other.commit(offsets=[Position(0, 0).commit((transactions, 0), 0)], asynchronous=False)

@@ -17,6 +17,7 @@ from confluent_kafka.admin import (
 from features.errors import BadInput
 from stream.clients import kafka
 from stream.clients.redis import connect, log_in
+from stream.clients.topics import ensure_topics
 from stream.dead_letters import read_letters
 from stream.embedded import RedisServer
 from stream.outages import Unreachable
@@ -110,7 +111,7 @@ def test_everything_works_over_sasl_and_tls_with_the_listed_rights(
 
     def refusal():
         with pytest.raises(Unreachable, match=r"fraud\.transactions is missing") as raised:
-            kafka.ensure_topics(settings)
+            ensure_topics(settings)
         return str(raised.value)
 
     grant("TOPIC", "fraud.", "READ"), grant("TOPIC", "fraud.", "WRITE"), grant("GROUP", "fraud", "READ")

@@ -1,0 +1,113 @@
+"""The namespace's topics: creating them, and refusing settings under which they would lose something."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+from confluent_kafka import KafkaError
+from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from features.clock import DAY
+from features.errors import BadInput
+from features.profile import Profile
+from stream.clients.kafka import TIMEOUT, reach
+from stream.outages import Unreachable
+from stream.settings import INPUTS, TOPICS, Settings, Topic
+
+GRACE = 30 * DAY
+"""How long past the horizon things are kept, for a partition or a worker that lags."""
+_USUAL_HORIZON = 180.0 * DAY
+
+CHECKED: tuple[Topic, ...] = ("transactions", "labels", "control")
+"""The topics whose settings can make Kafka drop what is still needed."""
+
+Configs = dict[Topic, dict[str, str]]
+
+
+def ensure_topics(
+    settings: Settings,
+    profile: Profile | None = None,
+    only: Iterable[Topic] = TOPICS,
+    patience: float = TIMEOUT,
+) -> dict[Topic, int]:
+    """Creates the missing topics, with the broker's replication factor. Returns their partition counts."""
+    client, cluster = reach(settings, patience)
+    names = {topic: settings.topic(topic) for topic in only}
+    missing = [topic for topic, name in names.items() if name not in cluster.topics]
+    if not missing:
+        return {topic: len(cluster.topics[name].partitions) for topic, name in names.items()}
+    refusals = {}
+    # The embedded broker has no controller. It makes a topic when a producer asks about it, as below.
+    if cluster.controller_id in cluster.brokers:
+        horizon = profile.horizon_seconds if profile else _USUAL_HORIZON
+        new = [_new_topic(settings, topic, horizon) for topic in missing]
+        for name, made in client.create_topics(new, request_timeout=TIMEOUT).items():
+            if (fault := made.exception()) and fault.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                refusals[name] = fault.args[0].str().rstrip(".")
+    return {topic: _await_topic(client, topic, name, refusals.get(name)) for topic, name in names.items()}
+
+
+def _new_topic(settings: Settings, topic: Topic, horizon: float) -> NewTopic:
+    config = {"cleanup.policy": "compact" if topic == "control" else "delete"}
+    # A retrain, a challenger and a Redis that was lost all start from these, and `model compare` from scores.
+    if topic in (*INPUTS, "scores"):
+        config["retention.ms"] = str(int((horizon + GRACE) * 1000))
+    # A dead letter is the original plus headers, so it can pass the limit that the original met.
+    if topic == "dead-letters":
+        config["max.message.bytes"] = str(4 << 20)
+    return NewTopic(settings.topic(topic), 1 if topic == "control" else settings.partitions, config=config)
+
+
+def _await_topic(client: AdminClient, topic: Topic, name: str, refusal: str | None) -> int:
+    deadline = time.monotonic() + TIMEOUT
+    while time.monotonic() < deadline:
+        # Asking by name would make a real broker create the topic with its own partition count.
+        cluster = client.list_topics(timeout=TIMEOUT)
+        if name not in cluster.topics and cluster.controller_id not in cluster.brokers:
+            cluster = client.list_topics(name, timeout=TIMEOUT)
+        if (found := cluster.topics.get(name)) and found.partitions:
+            return len(found.partitions)
+        if refusal:
+            break
+        time.sleep(0.05)
+    cure = "Create it, with cleanup.policy=compact" if topic == "control" else "Create it"
+    raise Unreachable(
+        f"Topic {name} is missing, and Kafka would not create it: {refusal or 'timed out'}. {cure}."
+    )
+
+
+def read_configs(client: AdminClient, settings: Settings, topics: Iterable[Topic]) -> Configs:
+    """The settings of these topics, leaving out those that this login may not see."""
+    cluster = client.list_topics(timeout=TIMEOUT)
+    if cluster.controller_id not in cluster.brokers:
+        return {topic: {} for topic in topics}  # The embedded broker has none.
+    resources = {ConfigResource("topic", settings.topic(topic)): topic for topic in topics}
+    configs = {}
+    for resource, answer in client.describe_configs(list(resources), request_timeout=TIMEOUT).items():
+        if not (
+            (fault := answer.exception()) and fault.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+        ):
+            configs[resources[resource]] = {name: entry.value for name, entry in answer.result().items()}
+    return configs
+
+
+def check_configs(settings: Settings, configs: Configs) -> None:
+    """Raises BadInput if Kafka would drop messages that are still needed."""
+    for topic, config in configs.items():
+        name, policy = settings.topic(topic), config.get("cleanup.policy", "")
+        if topic in ("transactions", "labels") and "compact" in policy:
+            raise BadInput(
+                f"Topic {name} is compacted, so Kafka drops all but the latest message of each key, read or "
+                "not. Set its cleanup.policy to delete."
+            )
+        if topic == "control" and retention(config) < float("inf"):
+            raise BadInput(
+                f"Topic {name} would forget the lists and promotions. Set its cleanup.policy to compact."
+            )
+
+
+def retention(config: Mapping[str, str]) -> float:
+    """How many seconds a topic keeps a message."""
+    milliseconds = int(config.get("retention.ms", -1))
+    deleting = "delete" in config.get("cleanup.policy", "") and milliseconds >= 0
+    return milliseconds / 1000 if deleting else float("inf")
