@@ -1,9 +1,9 @@
 """The one predictor: a compiled walk of an XGBoost model's trees, several times as fast as XGBoost's own."""
 
+import json
 from typing import Any
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from features.compiled import compiled
@@ -14,8 +14,9 @@ from scoring.booster import xgboost
 _ABREAST = 128
 """Pairs of a row and a tree that go down together, so that the processor overlaps their memory reads."""
 
-# A row is laid out twice, with missing values as -inf and then as +inf, and `column` picks the copy that
-# sends them the node's default way. The right child follows the left. A leaf is its own left child.
+# A value goes right if it is at least the threshold. A row is laid out twice, with missing values as NaN,
+# which never is, and then as +inf, which always is, even where the threshold is infinite. `column` picks the
+# copy that sends them the node's default way. The right child follows the left. A leaf is its own left child.
 _NODE = np.dtype([("threshold", "f4"), ("column", "u4"), ("left", "u4"), ("value", "f4")], align=True)
 _TREE = np.dtype([("root", "u4"), ("depth", "u4")], align=True)
 
@@ -23,7 +24,8 @@ _TREE = np.dtype([("root", "u4"), ("depth", "u4")], align=True)
 class Forest:
     def __init__(self, booster: xgboost.Booster) -> None:
         """Raises BadInput unless the walk gives what XGBoost gives."""
-        learner = orjson.loads(booster.save_raw("json"))["learner"]
+        # XGBoost writes an infinite threshold as -Infinity, which stricter JSON parsers refuse.
+        learner = json.loads(booster.save_raw("json"))["learner"]
         if learner["gradient_booster"]["name"] != "gbtree":
             raise BadInput("Only XGBoost's gbtree booster can be served.")
         self.width = booster.num_features()
@@ -100,9 +102,8 @@ def _lay_out(children: Any, column: Any, split: Floats, cover: Doubles, nodes: A
 @compiled
 def _spread(row: Floats, out: Floats) -> None:
     for at in range(len(row)):
-        missing = np.isnan(row[at])
-        out[at] = -np.inf if missing else row[at]
-        out[len(row) + at] = np.inf if missing else row[at]
+        out[at] = row[at]
+        out[len(row) + at] = np.inf if np.isnan(row[at]) else row[at]
 
 
 @compiled

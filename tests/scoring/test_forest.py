@@ -1,5 +1,7 @@
 """The compiled walk gives what XGBoost gives."""
 
+import json
+
 import numpy as np
 import pytest
 import xgboost
@@ -34,6 +36,23 @@ def test_margins_and_contributions_are_xgboosts_and_a_row_scores_the_same_alone(
     theirs = booster.predict(xgboost.DMatrix(matrix), pred_contribs=True, approx_contribs=True)
     np.testing.assert_allclose(forest.contributions(matrix), theirs[:, :-1], atol=1e-5)
     assert [forest.margins(matrix[[row]])[0] for row in range(40)] == margins[:40].tolist()
+
+
+@pytest.mark.parametrize("threshold", [-np.inf, np.inf])
+@pytest.mark.parametrize("default_left", [0, 1])
+def test_an_infinite_threshold_parts_missing_values_from_the_rest_as_in_xgboost(threshold, default_left):
+    """XGBoost makes such splits from 3.3 on, and every version loads them."""
+    matrix, booster = fitted(0, max_depth=3)
+    model = json.loads(booster.save_raw("json"))
+    for tree in model["learner"]["gradient_booster"]["model"]["trees"][::2]:
+        tree["split_conditions"][0], tree["default_left"][0] = threshold, default_left
+    booster = xgboost.Booster(model_file=bytearray(json.dumps(model).encode()))
+    matrix[0], matrix[1] = np.finfo(np.float32).min, np.finfo(np.float32).max
+    forest = Forest(booster)
+    margins = booster.inplace_predict(matrix, predict_type="margin")
+    np.testing.assert_allclose(forest.margins(matrix), margins, atol=1e-5)
+    theirs = booster.predict(xgboost.DMatrix(matrix), pred_contribs=True, approx_contribs=True)
+    np.testing.assert_allclose(forest.contributions(matrix), theirs[:, :-1], atol=1e-5)
 
 
 @pytest.mark.parametrize("params", [{"booster": "gblinear"}, {"objective": "reg:squarederror"}])
