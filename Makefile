@@ -6,7 +6,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 MAKEFLAGS += --no-print-directory
 
-.PHONY: install demo test lint services bench
+.PHONY: install demo test test-installs lint services bench
 .SILENT:
 
 install: .venv/.dev
@@ -16,6 +16,9 @@ demo: .venv/.product
 
 test: .venv/.dev
 	exec $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+
+test-installs: .venv/.dev
+	exec $(BIN)/python -m tests.installs $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
