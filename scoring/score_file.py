@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from features.chunks import ahead
+from features.clock import DAY, span_words
 from features.errors import BadInput
 from features.files import TransactionFile
 from features.labels import LabelFeed
 from features.outputs import as_cell
 from scoring.backtest import Backtest
+from scoring.bundle import Manifest
 from scoring.scorer import Scored, Scorer
 
 
@@ -21,6 +23,46 @@ from scoring.scorer import Scored, Scorer
 class Tally:
     rows: int = 0
     flagged: int = 0
+
+
+def check_history(manifest: Manifest, file: TransactionFile, history: TransactionFile | None) -> list[str]:
+    """Returns a notice for each stretch of the file's past that the model expects and will not get.
+
+    Raises BadInput if the file comes after the training rows and gets none of that past.
+    """
+    if not (manifest.uses("history") or manifest.uses("known")) or not manifest.training_span:
+        return []
+    (first, end), start = manifest.training_span, file.times[0]
+    words, horizon = manifest.profile.clock.words, manifest.profile.horizon_seconds
+    # The span is in whole days, and a file may have been cut in two during the last one.
+    is_later = start >= max(end - DAY, first + DAY)
+    harm = "every client would look new and no fraud would be known, which makes the scores wrong"
+    if history is None:
+        if is_later:
+            raise BadInput(
+                f"{file.name} starts at {words(start)}, later than the rows that trained the bundle. "
+                f"On its own, {harm}. Give the earlier transactions, such as the training file, with "
+                "--history FILE (and --history-identity FILE). To do without them, add --no-history."
+            )
+    elif is_later and start - history.times[-1] > horizon:
+        raise BadInput(
+            f"{history.name} ends {span_words(start - history.times[-1])} before {file.name} starts, and "
+            f"history is kept for {span_words(horizon)}. So {harm}. "
+            "Give later transactions with --history, or do without them with --no-history."
+        )
+    notices = []
+    if history and (gap := start - history.times[-1]) > DAY:
+        notices.append(
+            f"{history.name} ends {span_words(gap)} before {file.name} starts. "
+            "Any transactions and frauds in between are missing from the scores."
+        )
+    earliest = history or file
+    if earliest.times[0] >= first + DAY and start - earliest.times[0] < min(horizon, end - first) / 2:
+        notices.append(
+            f"{earliest.name} starts {span_words(earliest.times[0] - first)} after the bundle's first "
+            "training day, so clients from before it look new. Give earlier transactions with --history."
+        )
+    return notices
 
 
 def backtest(

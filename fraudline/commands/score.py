@@ -21,6 +21,9 @@ def score(
     labels: Labels = None,
     history: Annotated[Path | None, Option(metavar="FILE", help="Earlier transactions, read first.")] = None,
     history_identity: Annotated[Path | None, Option(metavar="FILE", help="Their identities.")] = None,
+    no_history: Annotated[
+        bool, Option("--no-history", help="Score a later file as if all its clients were new.")
+    ] = False,
     kaggle: Annotated[bool, Option("--kaggle", help="Write a submission file.")] = False,
     features_out: Annotated[
         Path | None, Option(metavar="FILE", help="The model's inputs: CSV or .parquet.")
@@ -31,14 +34,16 @@ def score(
 
     from features.outputs import staged
     from fraudline.inputs import label_feed, open_file
-    from fraudline.terminal import progress, say
+    from fraudline.terminal import plain, progress, say
     from scoring.bundle import load_bundle
     from scoring.rehearsal import settle_memory
-    from scoring.score_file import backtest, write_scores
+    from scoring.score_file import backtest, check_history, write_scores
     from scoring.scorer import Scorer
 
     if history_identity and not history:
         raise BadInput("--history-identity needs --history.")
+    if history and no_history:
+        raise BadInput("Give --history or --no-history, not both.")
     read = {path.resolve() for path in (file, identity, labels, history, history_identity) if path}
     for target in filter(None, (out, features_out)):
         if target.is_dir():
@@ -59,11 +64,9 @@ def score(
         strays = source.lacking(list(feed.reports or ()))
         if strays := earlier.lacking(strays) if earlier else strays:
             say(f"{len(strays):,} of the ids in {labels} match no transaction, so their labels do not count.")
-        if kaggle and not history and (manifest.uses("history") or manifest.uses("known")):
-            say(
-                "Without --history every client starts as new and no fraud is known, which costs accuracy. "
-                "Add: --history train_transaction.csv --history-identity train_identity.csv"
-            )
+        if not no_history:
+            for notice in check_history(manifest, source, earlier):
+                say(plain(notice))
         scorer = loading.result()
         settle_memory()
         with progress() as report:

@@ -46,7 +46,8 @@ def test_a_later_file_after_its_history_scores_as_one_file_and_its_features_give
         "--out",
         tmp_path / "submission.csv",
     ]
-    assert "--history" in cli("score", late, *options).stderr
+    refused = cli("score", late, *options, check=False)
+    assert (refused.returncode, "--history" in refused.stderr) == (2, True)
     cli(
         "score",
         late,
