@@ -1,15 +1,26 @@
 """Clears one namespace: its Redis keys, its topics and its group's offsets."""
 
 import time
+from dataclasses import dataclass
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import KafkaError, KafkaException
 
 from features.errors import Failure
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
-from stream.positions import WITNESS
-from stream.settings import TOPICS, Settings
+from stream.readers import find_readers
+from stream.settings import INPUTS, TOPICS, Settings
+
+
+@dataclass(frozen=True)
+class Cleared:
+    keys: int
+    shared: dict[str, set[str]]
+    """The input topics that were kept because other groups read them, with those groups."""
+    doubtful: list[str]
+    """The input topics that were kept because Kafka did not show who reads them."""
+    doubt: str | None
+    """What Kafka did not show, and how to make it."""
 
 
 def own_topics(settings: Settings) -> list[str]:
@@ -17,18 +28,21 @@ def own_topics(settings: Settings) -> list[str]:
     return [name for topic in TOPICS if (name := settings.topic(topic)) == f"{settings.namespace}.{topic}"]
 
 
-def reset(namespace: Namespace) -> tuple[int, list[str]]:
-    """Returns how many keys it deleted, and the topics that it kept because other namespaces read them.
+def reset(namespace: Namespace, assume_unshared: bool = False) -> Cleared:
+    """Keeps each input topic that another group may read. Raises Failure while a worker runs.
 
-    Raises Failure while a worker runs.
+    `assume_unshared` vouches for the groups that Kafka does not show, and for no others.
     """
     settings = namespace.settings
     if workers := namespace.workers():
         raise Failure(f"Stop the namespace's workers first: {', '.join(worker.name for worker in workers)}.")
     admin, cluster = kafka.reach(settings)
     existing = set(own_topics(settings)) & set(cluster.topics)
-    kept = existing & _read_by_others(admin, settings)
-    existing -= kept
+    inputs = existing & {settings.topic(topic) for topic in INPUTS}
+    readers = find_readers(admin, besides=settings.group_id)
+    shared = {topic: readers.groups[topic] for topic in sorted(inputs) if topic in readers.groups}
+    doubtful = sorted(inputs - set(shared)) if readers.doubt and not assume_unshared else []
+    existing -= {*shared, *doubtful}
     group = settings.group_id
     try:
         admin.delete_consumer_groups([group], request_timeout=kafka.TIMEOUT)[group].result()
@@ -48,16 +62,4 @@ def reset(namespace: Namespace) -> tuple[int, list[str]]:
     while cursor != 0:
         cursor, keys = namespace.redis.scan(cursor or 0, match=namespace.key("*"), count=10_000)
         count += namespace.redis.unlink(*keys) if keys else 0
-    return count, sorted(kept)
-
-
-def _read_by_others(admin: AdminClient, settings: Settings) -> set[str]:
-    """The topics on which the workers of another namespace have committed."""
-    groups = admin.list_consumer_groups(request_timeout=kafka.TIMEOUT).result().valid
-    asked = [
-        admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group.group_id)])[group.group_id]
-        for group in groups
-        if group.group_id != settings.group_id
-    ]
-    commits = (commit for answer in asked for commit in answer.result().topic_partitions)
-    return {commit.topic for commit in commits if WITNESS.fullmatch(commit.metadata or "")}
+    return Cleared(count, shared, doubtful, readers.doubt)

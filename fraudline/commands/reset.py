@@ -11,11 +11,15 @@ app = typer.Typer()
 @app.command()
 def reset(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
+    assume_unshared: Annotated[
+        bool, Option("--assume-unshared", help="Delete the input topics even if Kafka hides who reads them.")
+    ] = False,
     kafka: Kafka = None,
     redis: Redis = None,
     namespace: Namespace = None,
 ) -> None:
     """Delete one namespace's state, models, topics and offsets."""
+    from fraudline.terminal import plain
     from stream import reset as clearing
     from stream.clients import namespace as spaces
     from stream.settings import load_settings
@@ -27,7 +31,15 @@ def reset(
             f"group {settings.group_id}, and the topics {', '.join(clearing.own_topics(settings))}. Go on?"
         )
         typer.confirm(question, abort=True, err=True)
-    keys, kept = clearing.reset(spaces.Namespace(settings))
-    print(f"Cleared namespace {settings.namespace}: {keys:,} Redis keys, its topics and its group.")
-    if kept:
-        print(f"Kept {', '.join(kept)}, since another namespace reads them.")
+    cleared = clearing.reset(spaces.Namespace(settings), assume_unshared)
+    topics = "the topics not named below" if cleared.shared or cleared.doubtful else "its topics"
+    print(f"Cleared namespace {settings.namespace}: {cleared.keys:,} Redis keys, its group and {topics}.")
+    for topic, groups in cleared.shared.items():
+        print(
+            plain(f"Kept {topic}, since another namespace or consumer reads it: {', '.join(sorted(groups))}.")
+        )
+    if cleared.doubtful:
+        print(f"Kept {', '.join(cleared.doubtful)}, since another namespace may read them.")
+        print(plain(f"{cleared.doubt} Or, if nothing else reads them, add --assume-unshared."))
+    if cleared.shared or cleared.doubtful:
+        print("The next worker reads a kept topic again, from `serve --start`.")

@@ -206,5 +206,5 @@ def test_reset_keeps_the_topics_that_another_namespace_reads(settings):
     transactions = settings.topic("transactions")
     with closing(kafka.consumer(settings, **{"group.id": f"{settings.namespace}-challenger"})) as other:
         other.commit(offsets=[Position(0, 0).commit((transactions, 0), 0)], asynchronous=False)
-    assert reset(Namespace(settings))[1] == [transactions]
+    assert list(reset(Namespace(settings)).shared) == [transactions]
     assert {*own_topics(settings)} & {*kafka.reach(settings)[1].topics} == {transactions}

@@ -1,12 +1,15 @@
 """SASL, TLS and passwords on real servers, with exactly the rights that docs/operations.md lists."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+from confluent_kafka import TopicPartition
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     AclOperation,
     AclPermissionType,
     NewTopic,
@@ -21,8 +24,9 @@ from stream.clients.topics import ensure_topics
 from stream.dead_letters import read_letters
 from stream.embedded import RedisServer
 from stream.outages import Unreachable
+from stream.readers import find_readers
 from stream.server_process import free_ports
-from stream.settings import TOPICS, Settings
+from stream.settings import INPUTS, TOPICS, Settings
 from tests.servers import apache_kafka
 from tests.servers.certificates import make_certificate
 from tests.stream.running import latest, published, start_workers
@@ -99,16 +103,37 @@ def settings(log_on):
     return log_on()
 
 
-def test_everything_works_over_sasl_and_tls_with_the_listed_rights(
-    settings, log_on, spawn, cli, made_up, bundle_path, tmp_path
-):
-    admin, _ = kafka.reach(log_on(sasl_mechanism="PLAIN", sasl_username="admin", sasl_password="admin"))
+@pytest.fixture
+def as_admin(log_on):
+    return log_on(sasl_mechanism="PLAIN", sasl_username="admin", sasl_password="admin")
 
-    def grant(kind, prefix, operation):
+
+@pytest.fixture
+def admin(as_admin):
+    return kafka.reach(as_admin)[0]
+
+
+@pytest.fixture
+def grant(admin):
+    """Gives the user fraudline a right until the test ends."""
+    rights = AclBindingFilter(
+        ResourceType.ANY, None, ResourcePatternType.ANY, None, None, AclOperation.ANY, AclPermissionType.ANY
+    )
+
+    def grant(kind, name, operation, pattern="PREFIXED"):
         rule = "User:fraudline", "*", AclOperation[operation], AclPermissionType.ALLOW
-        acl = AclBinding(ResourceType[kind], prefix, ResourcePatternType.PREFIXED, *rule)
+        acl = AclBinding(ResourceType[kind], name, ResourcePatternType[pattern], *rule)
         admin.create_acls([acl])[acl].result()
+        wait_for(lambda: acl in admin.describe_acls(rights).result(), "the broker to learn of the right")
 
+    yield grant
+    admin.delete_acls([rights])[rights].result()
+    wait_for(lambda: not admin.describe_acls(rights).result(), "the broker to forget the rights")
+
+
+def test_everything_works_over_sasl_and_tls_with_the_listed_rights(
+    settings, admin, grant, spawn, cli, made_up, bundle_path, tmp_path
+):
     def refusal():
         with pytest.raises(Unreachable, match=r"fraud\.transactions is missing") as raised:
             ensure_topics(settings)
@@ -140,6 +165,56 @@ def test_everything_works_over_sasl_and_tls_with_the_listed_rights(
     cli("reset", "--yes")
     assert client.dbsize() == 0
     assert connect(re.sub("//.*@", "//:root@", settings.redis)).acl_log() == []
+
+
+def test_reset_keeps_the_input_topics_while_kafka_hides_who_reads_them(settings, as_admin, admin, grant, cli):
+    inputs = {f"fraud.{topic}" for topic in INPUTS}
+
+    def existing():
+        return {name for name in admin.list_topics(timeout=30).topics if name.startswith("fraud.")}
+
+    def reset(*flags):
+        """What it said, and the topics that it left, of a namespace that had all of them."""
+        every = {settings.topic(topic) for topic in TOPICS}
+        for made in admin.create_topics([NewTopic(name, 2, 1) for name in every - existing()]).values():
+            made.result()
+        wait_for(lambda: existing() == every, "the topics")
+        return cli("reset", "--yes", *flags).stdout, existing()
+
+    for operation in "READ", "DELETE":
+        grant("TOPIC", "fraud.", operation), grant("GROUP", "fraud", operation)
+    assert reset("--assume-unshared")[1] == set()
+    assert reset()[1] == inputs
+
+    with closing(kafka.consumer(as_admin, **{"group.id": "challenger"})) as other:
+        other.commit(offsets=[TopicPartition("fraud.labels", 0, 0)], asynchronous=False)
+    said, left = reset()
+    assert left == inputs
+    assert "Describe on the cluster" in said and "--assume-unshared" in said
+
+    grant("BROKER", "kafka-cluster", "DESCRIBE", "LITERAL")
+    said, left = reset()
+    assert left == inputs
+    assert "group challenger" in said
+
+    grant("GROUP", "*", "DESCRIBE", "LITERAL")
+    for flags in (), ("--assume-unshared",):
+        said, left = reset(*flags)
+        assert left == {"fraud.labels"}
+        assert "challenger" in said and "--assume-unshared" not in said
+
+
+def test_a_group_that_is_rebalancing_may_be_reading_anything(as_admin, admin, monkeypatch):
+    """On this broker, as such a group would make every other test's `reset` keep its topics."""
+    monkeypatch.setattr("stream.readers.TIMEOUT", 3.0)
+    admin.create_topics([NewTopic("orders", 2, 1)])["orders"].result()
+    first, second = (kafka.consumer(as_admin, **{"group.id": "joining"}) for _ in range(2))
+    with closing(second), closing(first):
+        first.subscribe(["orders"], on_revoke=lambda *_: None)
+        wait_for(lambda: first.poll(0.05) or first.assignment(), "the first member to join")
+        # The rebalance lasts until the first member polls again.
+        second.subscribe(["orders"])
+        wait_for(lambda: "joining is rebalancing" in (find_readers(admin, "fraud").doubt or ""), "the doubt")
 
 
 @pytest.mark.parametrize("service", ["Kafka", "Redis"])
