@@ -8,6 +8,7 @@ import typer
 
 from features.errors import BadInput, Failure
 from fraudline import commands
+from stream.server_process import unwinding_on_signals
 
 app = typer.Typer(
     help="A streaming fraud detector: transactions in on Kafka, explained alerts out. Try: fraudline demo",
@@ -22,7 +23,8 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 def main() -> None:
     try:
-        app(prog_name="fraudline")
+        with unwinding_on_signals():
+            app(prog_name="fraudline")
     except Failure as error:
         _fail(str(error), 2 if isinstance(error, BadInput) else 1)
     except Exception as error:

@@ -29,12 +29,23 @@ def free_ports(count: int) -> list[int]:
 def unwinding_on_signals() -> Iterator[None]:
     """Makes SIGTERM and SIGHUP run `finally` blocks, as Ctrl-C does. Handlers already set are kept."""
     with ExitStack() as restore:
-        for number in signal.SIGTERM, signal.SIGHUP:
+        for number, handler in (signal.SIGTERM, _unwind), (signal.SIGHUP, _terminate):
             in_main = threading.current_thread() is threading.main_thread()
             if in_main and signal.getsignal(number) is signal.SIG_DFL:
-                signal.signal(number, lambda received, _: sys.exit(128 + received))
+                signal.signal(number, handler)
                 restore.callback(signal.signal, number, signal.SIG_DFL)
         yield
+
+
+def _unwind(number: int, _: object) -> None:
+    # A closing terminal or a service manager may send a second signal, which must not cut the clean-up short.
+    if not isinstance(sys.exception(), SystemExit):
+        sys.exit(128 + number)
+
+
+def _terminate(*_: object) -> None:
+    # The worker and the desk have their own, orderly answer to SIGTERM.
+    signal.raise_signal(signal.SIGTERM)
 
 
 class ServerProcess:
