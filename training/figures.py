@@ -11,6 +11,9 @@ from features.rows import Doubles, Floats, Integers, Mask
 
 RESAMPLES = 200
 TOP_CLIENTS = 100
+FEW = 20
+"""With fewer clients or days than this behind a figure, resampling them understates its error."""
+_Z = 1.96
 _CALIBRATION_BINS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)
 
 
@@ -61,7 +64,11 @@ class Figures(msgspec.Struct, frozen=True):
 
 
 def measure(tested: Tested, resamples: int = RESAMPLES) -> Figures:
-    """Needs both classes. Whole clients are resampled, as their transactions are not independent."""
+    """Needs both classes. Whole clients are resampled, as their transactions are not independent.
+
+    Resamples of few clients, or of clients that all fare alike, hardly differ. There the interval also covers
+    Wilson's, with each client as one observation.
+    """
     ranking, random = _Ranking(tested), np.random.default_rng(0)
     clients, client = np.unique(tested.client, return_inverse=True)
     daily = daily_top_client_precision(tested)
@@ -74,8 +81,48 @@ def measure(tested: Tested, resamples: int = RESAMPLES) -> Figures:
         )
     # A resample that lacks a class has no AUC.
     whole = [sample for sample in samples if not np.isnan(sample[0])] or [values]
-    table = np.vstack([values, np.percentile(whole, [2.5, 97.5], axis=0)]).T.round(6)
-    return Figures(len(client), int(tested.is_fraud.sum()), *(Figure(*row) for row in table.tolist()))
+    lows, highs = np.percentile(whole, [2.5, 97.5], axis=0).round(6)
+    figures = {}
+    behind = _clients_behind(tested, len(daily))
+    for (name, count), value, low, high in zip(behind.items(), values, lows, highs, strict=True):
+        resampled = min(count, len(daily)) if name == "top_client_precision" else count
+        if resampled < FEW or low == high:
+            least, most = _wilson(value, count)
+            low, high = min(low, least), max(high, most)
+        figures[name] = Figure(*np.round([value, low, high], 6).tolist())
+    return Figures(len(client), int(tested.is_fraud.sum()), **figures)
+
+
+def _clients_behind(tested: Tested, days: int) -> dict[str, int]:
+    """How many clients each figure rests on, in the order of `Figures`."""
+    everyone = len(np.unique(tested.client))
+    defrauded, legitimate, flagged = (
+        len(np.unique(tested.client[rows]))
+        for rows in (tested.is_fraud == 1, tested.is_fraud == 0, tested.flagged)
+    )
+    rarer = min(defrauded, legitimate)
+    return {
+        "auc": rarer,
+        "average_precision": rarer,
+        "recall_at_1_percent": rarer,
+        "calibration_error": everyone,
+        "precision": flagged,
+        "recall": defrauded,
+        "f1": defrauded,
+        "accuracy": everyone,
+        "false_positive_rate": legitimate,
+        "money_caught": defrauded,
+        "top_client_precision": min(everyone, days * TOP_CLIENTS),
+    }
+
+
+def _wilson(share: float, count: int) -> tuple[float, float]:
+    """Wilson's 95% score interval. No mean of `count` values from 0 to 1 varies more than a share does."""
+    if not count:
+        return 0.0, 1.0
+    centre = count * share + _Z**2 / 2
+    reach = _Z * np.sqrt(count * share * (1 - share) + _Z**2 / 4)
+    return max((centre - reach) / (count + _Z**2), 0.0), min((centre + reach) / (count + _Z**2), 1.0)
 
 
 def daily_top_client_precision(tested: Tested, top: int = TOP_CLIENTS) -> Doubles:

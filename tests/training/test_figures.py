@@ -1,9 +1,13 @@
+from dataclasses import replace
+
+import msgspec
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn import metrics
 
 from features.clock import DAY
-from training.figures import Tested, daily_top_client_precision, measure
+from training.figures import Figure, Tested, daily_top_client_precision, measure
 from training.recipe import Recipe
 from training.thresholds import calibrate, choose_policy, threshold_for
 
@@ -43,6 +47,35 @@ def test_an_interval_is_as_wide_as_theory_says_and_counts_a_client_once():
     error = np.sqrt(recall.value * (1 - recall.value) / tested.is_fraud.sum())
     assert recall.high - recall.low == pytest.approx(2 * 1.96 * error, rel=0.2)
     assert measure(tested.take(np.repeat(np.arange(5000), 3))).recall == recall
+
+
+@pytest.mark.parametrize("clients", [1, 2, 5])
+def test_few_clients_give_wide_intervals_however_many_rows_they_have(clients):
+    found = msgspec.structs.asdict(measure(replace(rows(), client=np.arange(5000) % clients)))
+    for name, figure in found.items():
+        if isinstance(figure, Figure):
+            assert 0 <= figure.low <= figure.value <= figure.high <= 1, name
+            assert figure.high - figure.low > 0.4, name
+
+
+def test_the_frauds_of_one_client_among_many_say_little_of_recall():
+    tested = rows()
+    found = measure(replace(tested, client=np.where(tested.is_fraud == 1, -1, tested.client)))
+    assert found.recall.high - found.recall.low > 0.7
+    assert found.false_positive_rate.high - found.false_positive_rate.low < 0.03
+
+
+def test_a_perfect_figure_and_a_single_day_get_wilsons_interval():
+    tested = rows()
+    found = measure(replace(tested, flagged=tested.is_fraud == 1, time=tested.time / 10))
+    top = found.top_client_precision
+    for figure, hits, count in (found.recall, found.frauds, found.frauds), (top, round(100 * top.value), 100):
+        expected = stats.binomtest(hits, count).proportion_ci(method="wilson")
+        assert (figure.low, figure.high) == pytest.approx(tuple(expected), abs=1e-4)
+
+
+def test_precision_is_unknown_when_nothing_is_flagged():
+    assert measure(replace(rows(), flagged=np.zeros(5000, bool))).precision == Figure(0, 0, 1)
 
 
 def test_top_clients_are_counted_once_a_day():
