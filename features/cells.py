@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -11,15 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from features.decoding import MAX_TEXT
 from features.errors import BadInput
 from features.notations import Mark, any_number, mark_among, plain_date, plain_number, plain_text
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Mask
-from features.values import LARGEST, flag_of, number_of, text_of
+from features.values import LARGEST, LONG, MAX_TEXT, Code, exact_code, flag_of, number_of, short_text, text_of
 
 Column = Any
 """An Arrow array, or a list where the values may differ in type."""
+CodeColumn = tuple[Integers, list[Code]]
+"""Each row's place in a list of codes."""
 T = TypeVar("T")
 
 
@@ -85,9 +86,15 @@ class Cells:
     def numbers(self, name: str) -> Doubles:
         if (numbers := self._plain_numbers(name)) is not None:
             return numbers
-        mark = mark_among(self.distinct(name, lambda value: value)[1], self.mark)
-        codes, meanings = self.distinct(name, lambda value: number_of(plain_number(value, mark)))
+        codes, meanings = self._distinct_numbers(name, number_of)
         return np.array(meanings, np.float64)[codes]
+
+    def codes(self, name: str) -> CodeColumn:
+        return self._distinct_numbers(name, exact_code)
+
+    def _distinct_numbers(self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
+        mark = mark_among(self.distinct(name, lambda value: value)[1], self.mark)
+        return self.distinct(name, lambda value: read(plain_number(value, mark)))
 
     def _plain_numbers(self, name: str) -> Doubles | None:
         """The column at the library's speed, unless one of its values needs a closer look."""
@@ -114,17 +121,31 @@ class Cells:
 
         return sum(self.distinct(name, vote)[1]) > 0
 
-    def matrix(self, names: Sequence[str]) -> Doubles:
-        """These columns, one to a row of the result. One that the table lacks is all NaN."""
+    def matrix(self, names: Sequence[str], exact: Collection[str]) -> tuple[Doubles, dict[str, CodeColumn]]:
+        """These columns, one to a row of the matrix, and those of the `exact` ones that hold a long code.
+
+        A column that the table lacks is all NaN.
+        """
         absent = pa.nulls(self.count, pa.float64())
         columns = [self.columns.get(name, absent) for name in names]
         matrix = _stack([column if isinstance(column, pa.DoubleArray) else absent for column in columns])
         matrix = matrix.reshape(len(names), self.count)
         trusted = _within_limits(matrix)
+        long = {}
         for at, name in enumerate(names):
-            if name in self.columns and not (trusted and isinstance(columns[at], pa.DoubleArray)):
+            if name not in self.columns:
+                continue
+            if name in exact:
+                numbers = self._plain_numbers(name)
+                if numbers is None or (np.abs(numbers) >= LONG).any():
+                    places, codes = self.codes(name)
+                    numbers = np.array([number for number, _ in codes])[places]
+                    if any(text for _, text in codes):
+                        long[name] = places, codes
+                matrix[at] = numbers
+            elif not (trusted and isinstance(columns[at], pa.DoubleArray)):
                 matrix[at] = self.numbers(name)
-        return matrix
+        return matrix, long
 
     def ids(self, name: str) -> list[str]:
         column = self.columns[name]
@@ -141,9 +162,7 @@ class Cells:
         return text
 
     def short_text(self, value: object) -> str | None:
-        if (text := self.text(value)) is not None and len(text) > MAX_TEXT:
-            raise ValueError(f"expected at most {MAX_TEXT} characters")
-        return text
+        return short_text(plain_text(value, self.mark))
 
     def times(self, name: str, profile: Profile) -> Doubles:
         """Seconds on the profile's clock. Only a transaction's own time may not be missing."""
@@ -151,7 +170,7 @@ class Cells:
             codes, meanings = self.distinct(name, lambda value: profile.clock.read(plain_date(value)))
             times = np.array(meanings, np.float64)[codes]
         else:
-            times = self.numbers(name) / (1000 if profile.time_format == "epoch_ms" else 1)
+            times = profile.clock.seconds(self.numbers(name))
         if name == profile.time:
             self.refuse(np.isnan(times), name, "but every transaction needs a time")
         earliest, latest = profile.times

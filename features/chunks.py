@@ -47,18 +47,19 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
     for at, name in enumerate(schema.texts):
         if name in cells.columns:
             tokens[:, at] = column(name)
-    numbers = cells.matrix(schema.numbers).T.astype(np.float32, order="C")
-    return Rows(schema, cells.ids(profile.id), time, amount, numbers, tokens, words)
+    matrix, long = cells.matrix(schema.numbers, profile.code_columns)
+    long_codes, lookup = {}, Tokens(words)
+    for name, (places, codes) in long.items():
+        long_codes[name] = np.array([lookup[text] for _, text in codes], np.int64)[places]
+    numbers = matrix.T.astype(np.float32, order="C")
+    return Rows(schema, cells.ids(profile.id), time, amount, numbers, tokens, words, long_codes)
 
 
 def take_rows(rows: Rows, at: Integers) -> Rows:
     """These rows. Where words outnumber tokens the unused ones go, or a whole file's would pile up."""
     rows = rows.take(at)
-    if len(rows.words) <= rows.tokens.size:
-        return rows
-    return replace(
-        rows, words={token: rows.words[token] for token in set(rows.tokens.ravel().tolist()) - {0}}
-    )
+    tokens = rows.tokens.size + len(rows) * len(rows.long_codes)
+    return rows if len(rows.words) <= tokens else replace(rows, words=rows.used_words())
 
 
 class Batch(Protocol):

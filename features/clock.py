@@ -4,7 +4,10 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Literal
+from typing import Literal, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from features.errors import BadInput
 from features.values import MISSING, number_of
@@ -12,10 +15,19 @@ from features.values import MISSING, number_of
 HOUR = 3600
 DAY = 86400
 
-TimeFormat = Literal["seconds", "epoch", "epoch_ms", "datetime"]
+TimeFormat = Literal["seconds", "epoch", "epoch_ms", "spreadsheet", "datetime"]
 
 _UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _EPOCH = date(1970, 1, 1)
+_SERIAL_EPOCH = 25569
+"""The number that spreadsheets give to 1 January 1970."""
+
+Numbers = TypeVar("Numbers", float, NDArray[np.float64])
+
+
+def like_serial_dates(numbers: NDArray[np.float64]) -> bool:
+    """Whether all could be a spreadsheet's days from 1990 to 2060. As seconds they span under 8 hours."""
+    return bool(np.nanmin(numbers) >= 32874 and np.nanmax(numbers) < 58441)
 
 
 def duration(text: str) -> float:
@@ -41,7 +53,7 @@ class Clock:
     def read(self, value: object) -> float:
         """Seconds, or NaN if missing. A date-time with no zone is UTC. Raises ValueError."""
         if self.format != "datetime":
-            return number_of(value) / (1000 if self.format == "epoch_ms" else 1)
+            return self.seconds(number_of(value))
         if value is None or value != value or str(value).strip() in MISSING:
             return math.nan
         try:
@@ -50,10 +62,19 @@ class Clock:
             raise ValueError("expected a date and time such as 2018-04-01 13:30:00") from None
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
+    def seconds(self, numbers: Numbers) -> Numbers:
+        """For the formats that are numbers."""
+        if self.format == "spreadsheet":
+            # To the millisecond, since a day's decimals seldom hit a whole second exactly.
+            return ((numbers - _SERIAL_EPOCH) * (1000 * DAY) + 0.5) // 1 / 1000
+        return numbers / (1000 if self.format == "epoch_ms" else 1)
+
     def write(self, seconds: float) -> int | float | str:
         """The value that `read` turns into these seconds."""
         if self.format == "datetime":
             return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+        if self.format == "spreadsheet":
+            return seconds / DAY + _SERIAL_EPOCH
         number = round(seconds * 1000, 3) if self.format == "epoch_ms" else float(seconds)
         return int(number) if number.is_integer() else number
 

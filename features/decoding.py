@@ -6,7 +6,6 @@ import math
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import repeat
 from operator import call
@@ -19,17 +18,19 @@ from features.key_order import KeyOrder, Picked
 from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens, blank_rows
-from features.values import LARGEST, flag_of, number_of, text_of
+from features.spellings import Spellings
+from features.values import LARGEST, LONG, exact_code, flag_of, number_of, short_text, text_of
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
-MAX_TEXT = 200
-"""Characters in an id or a label's source."""
+LABEL_FIELDS = ("source", "reported_at", "retracted")
+"""What a label may hold besides the id and the label itself."""
 _SAMPLE_EVERY, _MOST_SAMPLES = 1024, 32
 """How often a message's key order is looked at, and how many times in one batch at most."""
 _BUSY = 20
 _BARE_NAN = re.compile(rb'":(?<=\w":) ?NaN')
 """A quote that follows a letter or digit can only end a string, so this never matches inside one."""
+_PAST_64_BITS = re.compile(rb"[:\s-][0-9]{19}")
 
 Value = TypeVar("Value")
 Document = dict[str, Any]
@@ -52,6 +53,15 @@ class Decoded:
 
 
 def parse(message: bytes | None) -> Document:
+    """With whole numbers exact at any length. Raises Rejected."""
+    document = _parse_quickly(message)
+    if message and _PAST_64_BITS.search(message):
+        document = _parse_as_python(message)
+    return document
+
+
+def _parse_quickly(message: bytes | None) -> Document:
+    """A whole number past 64 bits may come as a rounded float."""
     if message is None:
         raise Rejected("tombstone", "The message has no value.")
     if len(message) > MAX_BYTES:
@@ -61,7 +71,10 @@ def parse(message: bytes | None) -> Document:
     try:
         document = orjson.loads(message)
     except orjson.JSONDecodeError:
-        document = _parse_as_python(message)
+        try:  # Mostly for a bare NaN, and this costs a third of Python's own parser.
+            document = orjson.loads(_BARE_NAN.sub(b'":null', message))
+        except orjson.JSONDecodeError:
+            document = _parse_as_python(message)
     if type(document) is not dict:
         raise Rejected("not-json", "The message is JSON, but not an object.")
     nested = message.find(b"{", 1) > 0 or b"[" in message
@@ -82,8 +95,6 @@ def _too_deep() -> Rejected:
 
 def _parse_as_python(message: bytes) -> Any:
     """Python's json writes NaN and Infinity bare, which is not JSON, and only it reads them."""
-    with suppress(orjson.JSONDecodeError):  # The usual case, at a third of the cost.
-        return orjson.loads(_BARE_NAN.sub(b'":null', message))
     try:
         document = json.loads(message.removeprefix(codecs.BOM_UTF8).decode())
         # Only this parser lets through half of a surrogate pair, which no output could hold.
@@ -101,8 +112,15 @@ def _parse_as_python(message: bytes) -> Any:
     return document
 
 
+def _respelled(spellings: Spellings, document: Document, message: bytes | None) -> Document:
+    try:
+        return spellings.respell(document, nested=message is not None and message.find(b"{", 1) > 0)
+    except ValueError as error:
+        raise Rejected("bad-value", str(error)) from None
+
+
 class Decoder:
-    """Reads the columns of one schema. Unknown fields are passed over."""
+    """Reads the columns of one schema, in any spelling. Unknown fields are passed over."""
 
     def __init__(self, profile: Profile, schema: Schema) -> None:
         self.profile, self.schema = profile, schema
@@ -112,12 +130,14 @@ class Decoder:
         self._no_identity = (None,) * (head := len(profile.identity_schema.texts))
         self._pack_own_tokens = struct.Struct(f"{8 * head}x{len(schema.texts) - head}q").pack
         self._secret = [name in profile.secret for name in schema.texts]
-        columns = {*schema.numbers, *schema.texts, *profile.roles}
-        self._paths = {name: name.split(".") for name in columns if "." in name}
-        # Kaggle's test file spells id_01 as id-01.
-        self._aliases = {name.replace("_", "-"): name for name in profile.identity if "_" in name}
+        self._readers = [
+            (lambda value: exact_code(value)[0]) if name in profile.code_columns else number_of
+            for name in schema.numbers
+        ]
+        self._spellings = Spellings([*profile.named, *schema.position])
+        self._label_spellings = Spellings([profile.id, profile.label, *LABEL_FIELDS])
         self._roles = profile.id, profile.time, profile.amount
-        self._order = KeyOrder(schema.numbers, schema.texts, self._roles, self._aliases)
+        self._order = KeyOrder(schema.numbers, schema.texts, self._roles, self._spellings)
         self._unsampled = _SAMPLE_EVERY
         self._nothing = Decoded(blank_rows(schema, []), [], {})
 
@@ -129,14 +149,14 @@ class Decoder:
 
     def label(self, message: bytes | None) -> tuple[str, Report]:
         """Raises Rejected."""
-        document, label = self._document(message), self.profile.label
+        document, label = _respelled(self._label_spellings, parse(message), message), self.profile.label
         id_ = self._id(document)
         retracted = self._field(document, "retracted", flag_of) == 1
         fraud = 0 if retracted else self._required(document, label, number_of)
         if fraud not in (0, 1):
             raise Rejected("bad-value", f"{label} is {fraud:g}, expected 1 or 0.")
         reported_at = self._field(document, "reported_at", self.profile.clock.read)
-        source = self._field(document, "source", _short_text)
+        source = self._field(document, "source", short_text)
         at = None if math.isnan(reported_at) else self._in_range("reported_at", reported_at, document)
         return id_, Report(fraud == 1, at, source and source.lower(), retracted)
 
@@ -154,7 +174,7 @@ class Decoder:
         rejects: dict[int, Rejected] = {}
         for at, (own_numbers, texts, (own_id, when, sum_)) in self._values(messages, rejects):
             try:
-                if (id_ := _short_text(own_id)) is None or type(own_id) is bool:
+                if (id_ := short_text(own_id)) is None or type(own_id) is bool:
                     raise ValueError
                 if paying:
                     paid = read_time(when), number_of(sum_)
@@ -181,9 +201,8 @@ class Decoder:
         time, amount = np.array(payments, np.float64).reshape(-1, 2).T.copy()
         matrix = np.frombuffer(bytearray().join(numbers), np.float32).reshape(len(ids), width)
         codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(tables))
-        return self._within_limits(
-            Decoded(Rows(self.schema, ids, time, amount, matrix, codes, words), kept, rejects)
-        )
+        rows = Rows(self.schema, ids, time, amount, matrix, codes, words)
+        return self._check_large(Decoded(rows, kept, rejects), messages)
 
     def _values(
         self, messages: Sequence[bytes | None], rejects: dict[int, Rejected]
@@ -201,16 +220,18 @@ class Decoder:
                     yield at, values
                     continue
             try:
-                document = self._document(message)
+                document = _respelled(self._spellings, written := _parse_quickly(message), message)
+                texts = tuple(map(document.get, self.schema.texts))
+                if float in map(type, texts) and message and _PAST_64_BITS.search(message):
+                    texts = tuple(map(self._document(message).get, self.schema.texts))
             except Rejected as reject:
                 rejects[at] = reject.with_traceback(None)
                 continue
             if len(samples) < _MOST_SAMPLES and (self._unsampled >= _SAMPLE_EVERY or read):
-                samples.append(list(document))
+                samples.append(list(written))
                 self._unsampled = 0
-            get, schema = document.get, self.schema
-            numbers, texts = tuple(map(get, schema.numbers, repeat(math.nan))), tuple(map(get, schema.texts))
-            yield at, (numbers, texts, tuple(map(get, self._roles)))
+            numbers = tuple(map(document.get, self.schema.numbers, repeat(math.nan)))
+            yield at, (numbers, texts, tuple(map(document.get, self._roles)))
         # Learning can take some milliseconds, which only a busy worker wins back.
         self._order.learn(samples if len(messages) >= _BUSY else ())
 
@@ -221,48 +242,50 @@ class Decoder:
             self._id(document)
             if paying:
                 self._payment(document)
-            for names, read in ((self.schema.numbers, number_of), (self.schema.texts, text_of)):
-                for name in names:
-                    self._field(document, name, read)
+            for name, read in zip(self.schema.numbers, self._readers, strict=True):
+                self._field(document, name, read)
+            for name in self.schema.texts:
+                self._field(document, name, text_of)
         except Rejected as reject:
             return reject.with_traceback(None)
         return Rejected("bad-value", "A value cannot be read.")
 
-    def _within_limits(self, decoded: Decoded) -> Decoded:
-        huge = np.abs(decoded.rows.numbers) > LARGEST
-        if not huge.any():
+    def _check_large(self, decoded: Decoded, messages: Sequence[bytes | None]) -> Decoded:
+        """Reads long codes again with all their digits, and sets aside other numbers that are too large."""
+        rows, names = decoded.rows, self.schema.numbers
+        if not (large := np.abs(rows.numbers) >= LONG).any():
             return decoded
-        for row in np.flatnonzero(huge.any(axis=1)):
-            name = self.schema.numbers[huge[row].argmax()]
-            reason = f"{name} is too large, expected a finite number within ±{LARGEST:g}."
-            decoded.rejects[decoded.kept[row]] = Rejected("bad-value", reason)
-        good = np.flatnonzero(~huge.any(axis=1))
-        return Decoded(decoded.rows.take(good), [decoded.kept[row] for row in good], decoded.rejects)
+        codes = [at for at, name in enumerate(names) if name in self.profile.code_columns]
+        for row in np.flatnonzero(large[:, codes].any(axis=1)).tolist():
+            try:
+                document = self._document(messages[decoded.kept[row]])
+                for at in filter(large[row].__getitem__, codes):
+                    rows.numbers[row, at], text = self._field(document, names[at], exact_code)
+                    if text:
+                        rows.set_long_code(names[at], row, text)
+            except Rejected as reject:
+                decoded.rejects[decoded.kept[row]] = reject.with_traceback(None)
+        huge = np.abs(rows.numbers) > LARGEST
+        for row in np.flatnonzero(huge.any(axis=1)).tolist():
+            reason = (
+                f"{names[huge[row].argmax()]} is too large, expected a finite number within ±{LARGEST:g}."
+            )
+            decoded.rejects.setdefault(decoded.kept[row], Rejected("bad-value", reason))
+        good = [row for row, at in enumerate(decoded.kept) if at not in decoded.rejects]
+        return Decoded(rows.take(good), [decoded.kept[row] for row in good], decoded.rejects)
 
     def _document(self, message: bytes | None) -> Document:
-        document = parse(message)
-        if not document.keys().isdisjoint(self._aliases.keys()):
-            for alias in document.keys() & self._aliases.keys():
-                # A table that joins both spellings has each column twice, and one of them empty.
-                if (own := document.get(name := self._aliases[alias])) in (None, "") or own != own:
-                    document[name] = document[alias]
-        for name, path in self._paths.items():
-            value: Any = document
-            for step in path:
-                value = value.get(step) if type(value) is dict else None
-            if value is not None:
-                document[name] = value
-        return document
+        return _respelled(self._spellings, parse(message), message)
 
     def _odd_numbers(self, values: tuple[Any, ...]) -> bytes:
         """The slower way, for nulls and for numbers written as text."""
         try:
             return self._pack_numbers(*[math.nan if v is None or v == "" else float(v) for v in values])
         except (TypeError, ValueError, OverflowError):
-            return self._pack_numbers(*map(number_of, values))
+            return self._pack_numbers(*map(call, self._readers, values))
 
     def _id(self, document: Document) -> str:
-        return str(self._required(document, self.profile.id, _short_text))
+        return str(self._required(document, self.profile.id, short_text))
 
     def _payment(self, document: Document) -> tuple[float, float]:
         profile = self.profile
@@ -298,9 +321,3 @@ class Decoder:
         if type(value := document[name]) in (dict, list):
             return "an object" if type(value) is dict else "a list"
         return "not usable" if name in self.profile.secret else json.dumps(value)[:60]
-
-
-def _short_text(value: object) -> str | None:
-    if (text := text_of(value)) is not None and len(text) > MAX_TEXT:
-        raise ValueError(f"expected at most {MAX_TEXT} characters")
-    return text

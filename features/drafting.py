@@ -7,13 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from features.clock import DAY, TimeFormat
+from features.clock import DAY, TimeFormat, like_serial_dates
 from features.errors import BadInput
 from features.profile import SINCE, load_profile
 from features.rows import Doubles
 from features.samples import Sample, sample
 from features.sources import find
-from features.tables import Table, fold
+from features.spellings import fold
+from features.tables import Table
+from features.values import Rounded
 
 _ID = r"\w*id|uuid|key|ref|reference|number|num|no"
 _EVENT = r"transaction\w*|trans|tx|txn|payment|order|event"
@@ -38,6 +40,9 @@ def draft(path: Path, identity: Path | None = None) -> str:
     if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
         return Path(__file__).with_name("ieee_cis.toml").read_text(encoding="utf-8")
     free = sample(table)
+    for column in filter(_is_named_as_code, free):
+        if column.rounded:
+            raise BadInput(f"{table.name}: {column.name} has a value with E+ in it, {Rounded()}.")
 
     def claim(role: str, rank: Callable[[Sample], tuple[object, ...]]) -> Sample:
         """The free column that ranks first. A rank starts with whether the column can serve at all."""
@@ -70,7 +75,9 @@ def draft(path: Path, identity: Path | None = None) -> str:
         if _is_prose(column) and column not in links
     }
     inputs = [column for column in rest if column not in links and column.name not in ignored]
-    categorical = [column for column in inputs if column.numbers is None or _is_secret(column)]
+    categorical = [
+        column for column in inputs if column.numbers is None or _is_secret(column) or _is_long_code(column)
+    ]
     coded = [
         column
         for column in inputs
@@ -80,14 +87,16 @@ def draft(path: Path, identity: Path | None = None) -> str:
     shown = [column for column in categorical if column not in secret][:3]
     unlabelled = "" if label else "  # No column looks like a label, and training needs one."
     undated = "" if seconds is not None else "  # Save the times in the form 2018-04-01 13:30:00."
-    if time.numbers is not None and np.nanmax(time.numbers) < DAY:
+    if _time_format(time) == "spreadsheet":
+        undated = "  # These look like a spreadsheet's serial dates, which count days."
+    elif time.numbers is not None and np.nanmax(time.numbers) < DAY:
         undated = "  # If these count hours or days, turn them into seconds first."
     return f"""\
 # A draft from the first {len(id_.codes):,} rows. Every line is a guess: check it.
 # Any column that is not named here is a numeric input.
 id = {_quoted(id_.name)}
 time = {_quoted(time.name)}{undated}
-time_format = "{_time_format(time)}"  # seconds, epoch, epoch_ms or datetime
+time_format = "{_time_format(time)}"  # seconds, epoch, epoch_ms, spreadsheet or datetime
 amount = {_quoted(amount.name)}
 label = {_quoted(label.name if label else "label" + "_" * ("label" in table))}{unlabelled}
 
@@ -155,11 +164,26 @@ def _is_link(column: Sample) -> bool:
     many = len(column.present) > _MOST_CATEGORIES
     if column.called(f"{_SHARED}|{_PERSON}|{_CARD}") and (column.called(_ID) or _is_secret(column)):
         return True
-    return many and (column.numbers is None or column.called("id")) and column.uniqueness < 0.5
+    wordy = column.numbers is None and not (column.long and column.called(_CODE))
+    return many and (wordy or column.called("id")) and column.uniqueness < 0.5
+
+
+def _is_named_as_code(column: Sample) -> bool:
+    quantity = column.called(f"{_AMOUNT}|{_MONEY}|balance")
+    return column.called(f"{_ID}|{_PERSON}|{_CARD}|{_SHARED}|{_CODE}") and not quantity
+
+
+def _is_long_code(column: Sample) -> bool:
+    """By its name, or as numbers of one length that come again, which quantities seldom are."""
+    if not column.long:
+        return False
+    alike = len(set(map(len, column.present))) == 1 and column.uniqueness < 0.5
+    return alike or column.called(f"{_CODE}|id")
 
 
 def _is_prose(column: Sample) -> bool:
-    return column.numbers is None and len(column.present) > _MOST_CATEGORIES
+    repeated_code = _is_long_code(column) and column.uniqueness < 0.5
+    return column.numbers is None and len(column.present) > _MOST_CATEGORIES and not repeated_code
 
 
 def _is_secret(column: Sample) -> bool:
@@ -217,6 +241,8 @@ def _tells(column: Sample, labels: Doubles) -> bool:
 def _time_format(time: Sample) -> TimeFormat:
     if time.numbers is None:
         return "datetime"
+    if like_serial_dates(time.numbers):
+        return "spreadsheet"
     latest = np.nanmax(time.numbers)
     return "epoch_ms" if latest > 1e11 else "epoch" if latest > 5e8 else "seconds"
 

@@ -3,12 +3,15 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 
+from features.cells import Cells
 from features.chunks import Chunk, ahead, in_order, rows_of, take_rows
+from features.clock import like_serial_dates
+from features.decoding import LABEL_FIELDS
 from features.errors import BadInput
 from features.labels import LabelFeed, Report, add_report, in_force
 from features.outgoing import Outgoing, json_objects, partition_keys
@@ -33,13 +36,14 @@ class TransactionFile:
         self._identities = self._open(twin) if twin else None
         self._check_roles(identity is not None)
         self.labelled = profile.label in self._table
-        named = set(_named(profile))
+        named = set(profile.named)
         self._wordy = self._table.wordy([name for name in self._table.places if name not in named])
         if self._wordy:
             advice = "List each under categorical or ignored in the profile."
             self.notices.append(f"Left out of {self.name}, as text: {listed(self._wordy)}. {advice}")
         self.times, self._ordered, self._hashes = self._survey()
         self.count = len(self.times)
+        self._check_time_format()
         if self._identities:
             self._survey_identities(self._identities)
 
@@ -86,7 +90,7 @@ class TransactionFile:
         return lacks
 
     def _open(self, source: Source) -> Table:
-        table = Table(source, _named(self.profile), self.profile.secret)
+        table = Table(source, self.profile.named, self.profile.secret)
         if self.profile.blocks:
             pattern = re.compile(self.profile.blocks)
             cases = ((name, name.upper(), name.lower()) for name in table.places)
@@ -112,6 +116,23 @@ class TransactionFile:
                 raise BadInput(
                     f"{identities.name} has none of the columns that the profile lists as identity."
                 )
+
+    def _check_time_format(self) -> None:
+        """A spreadsheet's days, if read as seconds, make months pass in a minute."""
+        profile, form = self.profile, self.profile.time_format
+        if profile.time_range or form in ("spreadsheet", "datetime"):
+            return
+        if not like_serial_dates(self.times[[0, -1]] / profile.clock.seconds(1.0)):
+            return
+        doubt = (
+            f"{self.name}: {profile.time} looks like a spreadsheet's serial dates, which count days, but "
+            f'time_format is "{form}". Save the times as they were for training, or train with time_format = '
+            '"spreadsheet". If they are right as they are, set time_range in the profile.'
+        )
+        # Whole seconds or milliseconds may well be one short day's.
+        if form != "seconds" or (self.times.round(3) != self.times).any():
+            raise BadInput(doubt)
+        self.notices.append(doubt)
 
     def _survey(self) -> tuple[Doubles, bool, Integers]:
         """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
@@ -145,12 +166,17 @@ class TransactionFile:
             advice = "List each under identity or ignored in the profile."
             self.notices.append(f"Left out of {table.name}: {listed(others)}. {advice}")
 
+    def _read(self, table: Table, roles: list[str], schema: Schema) -> Iterator[Cells]:
+        # A parser of numbers would round long codes.
+        codes = [name for name in schema.numbers if name in self.profile.code_columns]
+        return table.read([*roles, *schema.texts, *codes], schema.numbers)
+
     def _chunks(self, schema: Schema) -> Iterator[Chunk]:
         profile = self.profile
         self._table.spell(schema.position)
         identities = self._identity_rows()
         places = {id_: at for at, id_ in enumerate(identities.ids)} if identities else {}
-        for cells in self._table.read([*_roles(profile), *schema.texts], schema.numbers):
+        for cells in self._read(self._table, _roles(profile), schema):
             time, amount = cells.times(profile.time, profile), cells.amounts(profile.amount)
             rows = rows_of(cells, profile, schema, time, amount)
             if identities:
@@ -161,7 +187,7 @@ class TransactionFile:
     def _identity_rows(self) -> Rows | None:
         profile, schema, parts = self.profile, self.profile.identity_schema, []
         if self._identities:
-            for cells in self._identities.read([profile.id, *schema.texts], schema.numbers):
+            for cells in self._read(self._identities, [profile.id], schema):
                 unknown = np.full(cells.count, np.nan)
                 parts.append(rows_of(cells, profile, schema, unknown, unknown))
         return concatenate(parts) if parts else None
@@ -170,15 +196,16 @@ class TransactionFile:
         profile, schema = self.profile, self.profile.identity_schema
         identities: dict[str, bytes] = {}
         if self._identities:
-            for cells in self._identities.read([profile.id, *schema.texts], schema.numbers):
+            for cells in self._read(self._identities, [profile.id], schema):
                 ids = cells.ids(profile.id)
                 identities.update(zip(ids, json_objects(cells, profile, schema, ids), strict=True))
         schema = profile.schema(self.columns)
-        for cells in self._table.read([*_roles(profile), *schema.texts], schema.numbers):
+        for cells in self._read(self._table, _roles(profile), schema):
             time = cells.times(profile.time, profile)
             if time.max() < since:
                 continue
-            ids, keys = cells.ids(profile.id), partition_keys(cells, profile)
+            ids = cells.ids(profile.id)
+            keys = partition_keys(cells, profile, ids)
             sent = json_objects(cells, profile, schema, ids, time), list(map(identities.get, ids))
             part = Outgoing(ids, time, cells.labels(profile.label), keys, *sent)
             yield part if time.min() >= since else part.take(np.flatnonzero(time >= since))
@@ -188,15 +215,9 @@ def _roles(profile: Profile) -> list[str]:
     return [profile.id, profile.time, profile.amount, profile.label]
 
 
-def _named(profile: Profile) -> list[str]:
-    """Every column that the profile names."""
-    lists = profile.identity, profile.categorical, profile.coded, profile.numeric, profile.ignored
-    return list(chain(_roles(profile), profile.schema().position, profile.secret, *lists))
-
-
 def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
     """The reports on each id, from a table with the fields of the labels topic."""
-    names = [profile.id, profile.label, "source", "reported_at", "retracted"]
+    names = [profile.id, profile.label, *LABEL_FIELDS]
     table = Table(find(path, "label")[0], names)
     table.need(names[: 1 if "retracted" in table else 2], "A file of labels needs the id and the label.")
     reports: dict[str, list[Report]] = {}
@@ -215,4 +236,4 @@ def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
         for id_, label, code, time, taken_back in rows:
             report = Report(bool(label), None if math.isnan(time) else time, sources[code], taken_back)
             reports[id_] = add_report(reports.get(id_, ()), report)
-    return reports
+    return {id_: in_force(own) for id_, own in reports.items()}

@@ -6,13 +6,15 @@ but only if the fields are in the message's order: with shuffled keys it is seve
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from operator import itemgetter
 from typing import Any
 
 import msgspec
+
+from features.spellings import Spellings
 
 Values = tuple[Any, ...]
 Picked = tuple[Values, Values, Values]
@@ -28,10 +30,10 @@ _PATIENCE = 500
 
 class KeyOrder:
     def __init__(
-        self, numbers: Sequence[str], texts: Sequence[str], roles: Sequence[str], barred: Collection[str]
+        self, numbers: Sequence[str], texts: Sequence[str], roles: Sequence[str], spellings: Spellings
     ) -> None:
-        """`roles` names the id, time and amount. A reader refuses the `barred` keys."""
-        self._numbers, self._texts, self._roles, self._barred = numbers, texts, roles, barred
+        """`roles` names the id, time and amount."""
+        self._numbers, self._texts, self._roles, self._spellings = numbers, texts, roles, spellings
         self.reader: Reader | None = None
         self._start_over()
 
@@ -48,8 +50,7 @@ class KeyOrder:
                 self._start_over()
             return
         misfits = False
-        for sample in samples:
-            keys = [key for key in sample if key not in self._barred]
+        for keys in samples:
             ranks = [self._rank.get(key, -1) for key in keys]
             misfits |= -1 in ranks or ranks != sorted(ranks)
             for earlier, key in pairwise(keys):
@@ -63,20 +64,34 @@ class KeyOrder:
         if len(self._before) > _MOST_KEYS:
             return
         try:
-            wanted = *self._numbers, *self._texts, *self._roles
-            order = list(dict.fromkeys([*TopologicalSorter(self._before).static_order(), *wanted]))
-            names = {f"f{at}": key for at, key in enumerate(order)}
+            order = list(TopologicalSorter(self._before).static_order())
+            keys = self._keys(order)
+            names = {f"f{at}": key for at, key in enumerate(keys.values())}
             absent = dict.fromkeys(self._numbers, math.nan)
-            fields = [(name, _Scalar, absent.get(key)) for name, key in names.items()]
+            fields = [(name, _Scalar, absent.get(column)) for name, column in zip(names, keys, strict=True)]
             kind = msgspec.defstruct("Message", fields, rename=names, forbid_unknown_fields=True, gc=False)
         except (CycleError, ValueError):  # The orders conflict, or a key holds a character that msgspec bars.
             return
         self._rank, self._hopeless = {key: at for at, key in enumerate(order)}, False
         decode, astuple = msgspec.json.Decoder(kind).decode, msgspec.structs.astuple
-        numbers, texts, roles = map(self._picker, (self._numbers, self._texts, self._roles))
+        place = {column: at for at, column in enumerate(keys)}
+        numbers, texts, roles = (
+            _picker([place[column] for column in kind]) for kind in (self._numbers, self._texts, self._roles)
+        )
         # Picking from a tuple is twice as fast as picking attributes.
         self.reader = lambda message: (numbers(every := astuple(decode(message))), texts(every), roles(every))
 
-    def _picker(self, keys: Sequence[str]) -> Callable[[Values], Values]:
-        places = [self._rank[key] for key in keys]
-        return itemgetter(*places) if len(places) > 1 else lambda every: tuple(every[at] for at in places)
+    def _keys(self, order: list[str]) -> dict[str, str]:
+        """The one key that a reader takes for each column, in order. It refuses any other spelling."""
+        keys: dict[str, str] = {}
+        for key in order:
+            column = self._spellings.column(key) or key
+            if column == key or column not in self._before:
+                keys.setdefault(column, key)
+        for column in (*self._numbers, *self._texts, *self._roles):
+            keys.setdefault(column, column)
+        return keys
+
+
+def _picker(places: Sequence[int]) -> Callable[[Values], Values]:
+    return itemgetter(*places) if len(places) > 1 else lambda every: tuple(every[at] for at in places)

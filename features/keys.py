@@ -9,7 +9,7 @@ from features.compiled import compiled
 from features.errors import BadInput
 from features.profile import CLIENT, SINCE, Profile, Schema, column_of
 from features.rows import Doubles, Floats, Integers, Mask, Rows
-from features.values import conceal, number_of, text_of, token_of
+from features.values import Code, conceal, exact_code, number_of, text_of, token_of
 
 ABSENT = 0
 """A link that the transaction does not have: all its parts are missing, or all its identity parts."""
@@ -23,15 +23,29 @@ def code_of(number: np.float32) -> np.int64:
 
 
 class Codes:
-    """Reads some columns of a schema as tokens. Those marked in `since` are first taken from the day."""
+    """Reads some columns of a schema as tokens. Those marked in `since` are first taken from the day.
 
-    def __init__(self, schema: Schema, columns: Sequence[str], since: Sequence[bool] | None = None) -> None:
+    With `rounded`, long codes are equal where their 32-bit floats are.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        columns: Sequence[str],
+        since: Sequence[bool] | None = None,
+        rounded: bool = False,
+    ) -> None:
         self._places = np.array([schema.position[column] for column in columns], np.int64)
         self._text = np.array([column in schema.texts for column in columns], np.bool_)
         self._since = np.array(since or [False] * len(columns), np.bool_)
+        self._exact = {} if rounded else {name: at for at, name in enumerate(columns) if not self._since[at]}
 
     def of(self, rows: Rows) -> Integers:
-        return _gather(rows.time, rows.numbers, rows.tokens, self._places, self._text, self._since)
+        codes = _gather(rows.time, rows.numbers, rows.tokens, self._places, self._text, self._since)
+        for column, tokens in rows.long_codes.items():
+            if column in self._exact:
+                np.copyto(codes[:, self._exact[column]], tokens, where=tokens != 0)
+        return codes
 
 
 @compiled
@@ -52,6 +66,11 @@ def _gather(
 def number_text(number: float) -> str:
     """The shortest spelling of a 32-bit float."""
     return str(int(number)) if number.is_integer() else np.format_float_positional(np.float32(number))
+
+
+def code_text(code: int, words: Mapping[int, str]) -> str:
+    """The value behind a column's code: its word, or else the inverse of `code_of`."""
+    return words.get(code) or number_text(float(np.uint32(code - 1).view(np.float32)))
 
 
 @compiled
@@ -78,6 +97,7 @@ class Keys:
         self.profile = profile
         parts = profile.key_parts
         self._client = np.array([parts.index(part) for part in profile.client])
+        self._partition = parts.index(profile.partition_key)
         self._coders: dict[Schema, Codes] = {}
         self._member = np.array([[part in key for part in parts] for key in profile.keys.values()])
         late = self._member & [column_of(part) in profile.identity for part in parts]
@@ -86,11 +106,17 @@ class Keys:
         self._seeds = np.array([token_of(name) for name in profile.keys], np.int64)
 
     def of(self, rows: Rows) -> Integers:
-        """Rows by `profile.keys`."""
-        return mix(self._codes(rows), self._member, self._needed, self._seeds)
+        """Rows by `profile.keys`. A row with no partition key shares none of the keys that contain it."""
+        codes = self._codes(rows)
+        partition = codes[:, self._partition]
+        if not partition.all():
+            guests = np.flatnonzero(partition == 0)
+            # No value starts with a space, so a client whose number equals the id stays apart.
+            partition[guests] = [token_of(f" {rows.ids[row]}") for row in guests.tolist()]
+        return mix(codes, self._member, self._needed, self._seeds)
 
     def partial(self, rows: Rows) -> Mask:
-        """Whether a part of the client is missing, so that its key may pool strangers."""
+        """Whether a part of the client is missing, so that its key may pool strangers or tell nobody."""
         partial: Mask = ~self._codes(rows).take(self._client, axis=1).all(axis=1)  # type: ignore[assignment]
         return partial
 
@@ -110,16 +136,24 @@ class Keys:
             else:
                 numbers = rows.number(column) if part == column else days - rows.number(column)
                 columns[part] = [number_text(n) if n == n else None for n in numbers.tolist()]
+                if part in rows.long_codes:
+                    pairs = zip(rows.long_codes[part].tolist(), columns[part], strict=True)
+                    columns[part] = [rows.words[token] if token else text for token, text in pairs]
         every = zip(*columns.values(), strict=True)
         return [{part: text for part, text in zip(columns, row, strict=True) if text} for row in every]
 
     def of_fields(self, name: str, fields: Mapping[str, str]) -> int:
         codes = np.zeros((1, len(self.profile.key_parts)), np.int64)
         for part, text in fields.items():
-            code = token_of(text) if self.profile.is_text(column_of(part)) else code_of(np.float32(text))
+            exact = self.profile.is_text(column_of(part)) or _read_number(self.profile, part, text)[1]
+            code = token_of(text) if exact else code_of(np.float32(text))
             codes[0, self.profile.key_parts.index(part)] = code
         keys = mix(codes, self._member, self._needed, self._seeds)
         return int(keys[0, list(self.profile.keys).index(name)])
+
+
+def _read_number(profile: Profile, part: str, text: str | None) -> Code:
+    return exact_code(text) if part in profile.code_columns else (number_of(text), None)
 
 
 def as_fields(profile: Profile, name: str, typed: Mapping[str, str]) -> dict[str, str]:
@@ -132,8 +166,8 @@ def as_fields(profile: Profile, name: str, typed: Mapping[str, str]) -> dict[str
             if profile.is_text(column_of(part)):
                 text = text_of(typed.get(part))
             else:
-                number = float(np.float32(number_of(typed.get(part))))
-                text = number_text(number) if number == number else None
+                number, text = _read_number(profile, part, typed.get(part))
+                text = text or (number_text(float(np.float32(number))) if number == number else None)
         except ValueError as error:
             raise BadInput(f"The value of {part} cannot be right: {error}.") from None
         if text:
@@ -144,10 +178,16 @@ def as_fields(profile: Profile, name: str, typed: Mapping[str, str]) -> dict[str
 def key_of(profile: Profile, name: str, typed: Mapping[str, str]) -> int:
     """The key with these values, as typed or as an alert's `fields` hold them."""
     fields = as_fields(profile, name, typed)
+    if _is_guest(profile, name, fields):
+        raise BadInput(f"The key {name} needs a value for {profile.partition_key}.")
     if (key := Keys(profile).of_fields(name, fields)) == ABSENT:
         missing = [part for part in profile.keys[name] if part not in fields]
         raise BadInput(f"The key {name} needs a value for {' or '.join(missing)}.")
     return key
+
+
+def _is_guest(profile: Profile, name: str, fields: Mapping[str, str]) -> bool:
+    return profile.partition_key in profile.keys[name] and profile.partition_key not in fields
 
 
 def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
@@ -160,4 +200,6 @@ def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
 
 
 def subject(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
+    if _is_guest(profile, name, fields):
+        return f"a client with no {column_of(profile.partition_key)}"
     return "the client" if name == CLIENT else describe(profile, name, fields)

@@ -57,11 +57,11 @@ def _cut(split: Split, text: str) -> tuple[str, int, float]:
 class Sources:
     """Names and reads the sources that rows of one schema offer."""
 
-    def __init__(self, profile: Profile, schema: Schema) -> None:
+    def __init__(self, profile: Profile, schema: Schema, rounded: bool = False) -> None:
         self.profile, self.schema = profile, schema
         self.keys, self.history = Keys(profile), History(profile)
         coded = [name for name in schema.numbers if name in profile.coded]
-        self._codes = Codes(schema, [*schema.texts, *coded])
+        self._codes = Codes(schema, [*schema.texts, *coded], rounded=rounded)
         self._splits = {name: split for name, split in profile.splits.items() if split.column in schema.texts}
         self._split_numbers = [name for name, split in self._splits.items() if split.numeric]
         self._split_texts = [name for name, split in self._splits.items() if not split.numeric]
@@ -120,6 +120,8 @@ class Sources:
         """One row's value of a source, as it came and before any encoding."""
         if (at := self._number_at.get(source)) is not None:
             number = values.numbers.item(row, at)
+            if source in self.profile.coded and number.is_integer():
+                return words.get(values.codes.item(row, self.categories.index(source)), number)
             return float(f"{number:.7g}") if number == number else None
         code = values.codes.item(row, self.categories.index(source))
         return words.get(code, f"{code:016x}") if code else None

@@ -1,5 +1,6 @@
 """A file's rows as the JSON messages that a producer would send."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -13,14 +14,12 @@ from features.compiled import compiled
 from features.narrowing import Bytes
 from features.profile import Profile, Schema
 from features.rows import Doubles, Floats, Integers, Mask
-from features.values import conceal, public_id, text_of
+from features.values import Code, conceal, public_id, text_of
 
 Texts = tuple[Integers, Sequence[object]]
 """Each row's place in a list of values. None stands for a missing one."""
 
 _COMMA, _POINT, _ZERO, _MINUS, _OPEN, _CLOSE = b",.0-{}"
-_NO_KEY = b"NA"
-"""Rows that lack the partition key share a history, so they too must stay in order on one partition."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Outgoing:
     time: Doubles
     is_fraud: Floats
     keys: list[bytes]
-    """The partition key's text, concealed if it is secret."""
+    """The partition key's text, concealed if it is secret. A row that lacks it has its id."""
     transactions: list[bytes]
     identities: list[bytes | None]
 
@@ -59,18 +58,17 @@ class Outgoing:
         )
 
 
-def partition_keys(cells: Cells, profile: Profile) -> list[bytes]:
+def partition_keys(cells: Cells, profile: Profile, ids: list[str]) -> list[bytes]:
     name = profile.partition_key
     if name not in cells.columns:
-        return [_NO_KEY] * cells.count
-
-    def key(value: object) -> bytes:
-        if (text := cells.text(value) if profile.is_text(name) else text_of(cells.number(value))) is None:
-            return _NO_KEY
-        return (conceal(text) if name in profile.secret else text).encode()
-
-    codes, keys = cells.distinct(name, key)
-    return [keys[code] for code in codes.tolist()]
+        return [id_.encode() for id_ in ids]
+    if profile.is_text(name):
+        places, keys = cells.distinct(name, cells.text)
+        keys = [key and conceal(key) for key in keys] if name in profile.secret else keys
+    else:
+        places, codes = cells.codes(name)
+        keys = [text or text_of(number) for number, text in codes]
+    return [(keys[place] or id_).encode() for place, id_ in zip(places.tolist(), ids, strict=True)]
 
 
 def json_objects(
@@ -83,16 +81,27 @@ def json_objects(
         texts[profile.time] = each, list(map(profile.clock.write, time.tolist()))
     names = [*texts, *(name for name in schema.position if name in cells.columns)]
     texts |= {name: cells.distinct(name, cells.text) for name in schema.texts if name in cells.columns}
-    return _objects(cells, names, texts)
+    numeric = [name for name in names if name not in texts]
+    matrix, long = cells.matrix(numeric, profile.code_columns)
+    if long:
+        texts |= {name: (places, list(map(_written, codes))) for name, (places, codes) in long.items()}
+        matrix = matrix[[name not in long for name in numeric]]
+    return _objects(names, np.ascontiguousarray(matrix.T), texts)
 
 
-def _objects(cells: Cells, names: Sequence[str], texts: Mapping[str, Texts]) -> list[bytes]:
+def _written(code: Code) -> float | str | None:
+    number, text = code
+    if text:
+        return public_id(text)
+    return None if math.isnan(number) else int(number) if number.is_integer() else number
+
+
+def _objects(names: Sequence[str], numbers: Doubles, texts: Mapping[str, Texts]) -> list[bytes]:
     encode = msgspec.json.encode
-    numbers = np.ascontiguousarray(cells.matrix([name for name in names if name not in texts]).T)
     present = ~np.isnan(numbers)
     digits = orjson.dumps(numbers[present], option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] + b","
     pieces = [b"," + encode(name) + b":" for name in names]
-    chosen = np.empty((cells.count, len(texts)), np.int64)
+    chosen = np.empty((len(numbers), len(texts)), np.int64)
     for slot, column in enumerate(at for at, name in enumerate(names) if name in texts):
         codes, values = texts[names[column]]
         chosen[:, slot] = codes + len(pieces)
@@ -100,7 +109,7 @@ def _objects(cells: Cells, names: Sequence[str], texts: Mapping[str, Texts]) -> 
     lengths = np.fromiter(map(len, pieces), np.int64, len(pieces))
     is_text = np.array([name in texts for name in names])
     room = len(digits) + lengths[chosen].sum() + present.sum(axis=0) @ lengths[: len(names)][~is_text]
-    out = np.empty(room + cells.count, np.uint8)
+    out = np.empty(room + len(numbers), np.uint8)
     pool, starts = np.frombuffer(b"".join(pieces), np.uint8), np.concatenate([[0], lengths.cumsum()])
     ends = _splice(out, is_text, present, np.frombuffer(digits, np.uint8), chosen, pool, starts)
     return [out.data[start:end].tobytes() for start, end in pairwise(ends.tolist())]

@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -129,6 +130,18 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     @cached_property
     def key_columns(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(map(column_of, self.key_parts)))
+
+    @cached_property
+    def code_columns(self) -> frozenset[str]:
+        """The number columns that are also compared for equality, so that every digit counts."""
+        return frozenset({*self.coded, *(self._numbers & {*self.key_parts})} - {self.amount})
+
+    @cached_property
+    def named(self) -> tuple[str, ...]:
+        """Every column that the profile names."""
+        roles = self.id, self.time, self.amount, self.label
+        lists = self.secret, self.identity, self.categorical, self.coded, self.numeric, self.ignored
+        return tuple(dict.fromkeys(chain(roles, self.schema().position, *lists)))
 
     @cached_property
     def _numbers(self) -> set[str]:

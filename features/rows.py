@@ -1,7 +1,7 @@
 """A batch of transactions or identities, column by column."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,8 @@ class Rows:
     """Rows by `schema.texts`, in C order, with 0 where missing."""
     words: dict[int, str]
     """The text of every token in the batch, and perhaps of others."""
+    long_codes: dict[str, Integers] = field(default_factory=dict)
+    """By column, the tokens of codes that `numbers` has rounded, and 0 in other rows. Mostly empty."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -36,9 +38,9 @@ class Rows:
         """A copy of the rows at these positions."""
         at = np.asarray(which, np.int64)
         ids = [self.ids[row] for row in at.tolist()]
-        return Rows(
-            self.schema, ids, self.time[at], self.amount[at], self.numbers[at], self.tokens[at], self.words
-        )
+        arrays = self.time[at], self.amount[at], self.numbers[at], self.tokens[at]
+        long_codes = {column: tokens[at] for column, tokens in self.long_codes.items()}
+        return Rows(self.schema, ids, *arrays, self.words, long_codes)
 
     def number(self, column: str) -> Floats:
         return self.numbers[:, self.schema.position[column]]
@@ -46,12 +48,28 @@ class Rows:
     def token(self, column: str) -> Integers:
         return self.tokens[:, self.schema.position[column]]
 
+    def long_code(self, column: str) -> Integers:
+        return self.long_codes[column] if column in self.long_codes else np.zeros(len(self), np.int64)
+
+    def set_long_code(self, column: str, row: int, text: str) -> None:
+        if column not in self.long_codes:
+            self.long_codes[column] = self.long_code(column)
+        self.long_codes[column][row] = token = token_of(text)
+        self.words[token] = text
+
+    def used_words(self) -> dict[int, str]:
+        used = np.unique(np.concatenate([self.tokens.ravel(), *self.long_codes.values()]))
+        return {token: self.words[token] for token in used.tolist() if token}
+
     def join(self, at: Integers | Sequence[int], identities: "Rows") -> None:
         """Lay each identity over its row, in place. A value that the identity lacks stays as it is."""
         numbers, tokens = identities.numbers, identities.tokens
         old_numbers, old_tokens = self.numbers[:, : numbers.shape[1]], self.tokens[:, : tokens.shape[1]]
         old_numbers[at] = np.where(np.isnan(numbers), old_numbers[at], numbers)
         old_tokens[at] = np.where(tokens == 0, old_tokens[at], tokens)
+        for column in {*self.long_codes, *identities.long_codes} & identities.schema.position.keys():
+            own = self.long_codes[column] = self.long_code(column)
+            own[at] = np.where(np.isnan(identities.number(column)), own[at], identities.long_code(column))
         self.words.update(identities.words)
 
 
@@ -65,6 +83,7 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
     words: dict[int, str] = {}
     for rows in batches:
         words |= rows.words  # In one call, as another thread may be adding to them.
+    long = {column for rows in batches for column in rows.long_codes}
     return Rows(
         batches[0].schema,
         [id_ for rows in batches for id_ in rows.ids],
@@ -73,6 +92,7 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
         np.concatenate([rows.numbers for rows in batches]),
         np.concatenate([rows.tokens for rows in batches]),
         words,
+        {column: np.concatenate([rows.long_code(column) for rows in batches]) for column in long},
     )
 
 

@@ -13,6 +13,7 @@ from features.errors import BadInput
 from features.notations import any_number, plain_date
 from features.rows import Doubles, Integers
 from features.tables import Table
+from features.values import LONG, Rounded, lost_digits
 
 _CELLS = 2_000_000
 _NESTED = "[a list]"
@@ -42,6 +43,17 @@ class Sample:
     @property
     def nested(self) -> bool:
         return _NESTED in self.present
+
+    @cached_property
+    def long(self) -> bool:
+        """Whether it holds only digits, and some values too long for a 32-bit float."""
+        digits = all(value.isascii() and value.isdigit() for value in self.present)
+        return digits and any(int(value) >= LONG for value in self.present)
+
+    @property
+    def rounded(self) -> bool:
+        """Whether it holds a number whose last digits a spreadsheet has dropped."""
+        return any(lost_digits(value) for value in self.present)
 
     @cached_property
     def numbers(self) -> Doubles | None:
@@ -85,6 +97,8 @@ def _column(name: str, parts: list[Cells]) -> Sample:
     def text(value: object) -> str | None:
         try:
             return parts[0].text(value)
+        except Rounded:  # No fault in a quantity.
+            return f"{value:.5E}" if isinstance(value, float) else str(value).strip()
         except ValueError:
             return _NESTED
 

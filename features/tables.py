@@ -1,7 +1,6 @@
 """A table of any format, with its columns under the names that a profile or a bundle gives them."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,15 +11,11 @@ from features.errors import BadInput
 from features.formats import open_format
 from features.rows import Integers
 from features.sources import Source
+from features.spellings import fold
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _ROW_NUMBERS = ("index", "level_0", "X")
 """What pandas and R call row numbers that were once made a column."""
-
-
-def fold(name: str) -> str:
-    """What stays of a name however it is spelled: "id-01", "ID_01" and " id 01" are one column."""
-    return re.sub(r"[\s_.\-\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def natural(name: str) -> tuple[list[str], str]:

@@ -4,25 +4,32 @@ A worker passes over the fields that its model does not read, and they may hold 
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from features.decoding import Document
 from features.profile import Profile
-from features.tables import fold
-from features.values import LARGEST, conceal, number_of, text_of
+from features.spellings import fold, is_empty
+from features.values import LONG, conceal, exact_code, number_of, text_of
 
 MOST_COLUMNS = 5000
 _SLIPS = 0.1
 """A column that the profile does not name is taken for text if more than this share of it is not numbers."""
 
 
+def _code(value: object) -> float | str:
+    number, text = exact_code(value)
+    return text or number
+
+
+_READERS: dict[str, Callable[[object], Any]] = {"text": text_of, "number": number_of, "code": _code}
+
+
 class Tidier:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
-        named = (*profile.schema().position, *profile.categorical, *profile.coded, *profile.numeric)
-        self._named = {*profile.roles, *profile.identity, *profile.ignored, *profile.secret, *named}
-        self._spelling = {fold(name): name for name in self._named}
+        self._named = set(profile.named)
+        self._spelling = {fold(name): name for name in reversed(profile.named)}
         self._columns = {name: self._reading(name) for name in self._named}
         self._values = Counter[str]()
         self.unreadable = Counter[str]()
@@ -33,11 +40,11 @@ class Tidier:
         tidied = {}
         for spelled, value in _flat(document, ""):
             name, kind = self._columns.get(spelled) or self._learn(spelled)
-            if kind == "role" or (name != spelled and name in document):
+            if kind == "role" or (name != spelled and (name in tidied or not is_empty(document.get(name)))):
                 continue
-            if kind == "text" or type(value) not in (int, float) or not abs(value) <= LARGEST:
+            if kind == "text" or type(value) not in (int, float) or not abs(value) < LONG:
                 try:
-                    value = text_of(value) if kind == "text" else number_of(value)
+                    value = _READERS[kind](value)
                 except ValueError:
                     self.unreadable[name] += 1
                     continue
@@ -63,6 +70,8 @@ class Tidier:
         profile = self._profile
         if name in profile.roles - {profile.amount}:
             return name, "role"
+        if name in profile.code_columns:
+            return name, "code"
         return name, "text" if profile.is_text(name) or name in profile.ignored else "number"
 
 

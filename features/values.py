@@ -18,18 +18,38 @@ LARGEST = 1e15
 LONGEST = 1000
 """Characters in a text that is read. An alert may quote it several times, and must fit a Kafka message."""
 
+MAX_TEXT = 200
+"""Characters in an id or a label's source."""
+LONG = 2**24
+"""From this size on, a 32-bit float cannot tell neighbouring codes apart."""
+
+Code = tuple[float, str | None]
+"""A value of a coded or numeric key column: its number and, if it is LONG, its exact text."""
+
+_INEXACT = "expected text, as the number is too long to be exact"
+_DIGITS = re.compile(r"[-+]?[0-9]+")
+_SCIENTIFIC = re.compile(r"-?[1-9](?:[.,]([0-9]+))?[eE]\+([0-9]{2,3})")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 _CONCEALED = re.compile("#[0-9a-f]{20}")
+
+
+class Rounded(ValueError):
+    """A code that lost digits before it came here, and so may stand for many."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "which looks like a long code that a spreadsheet has rounded. "
+            "Take it from its source again, and keep it as text"
+        )
 
 
 def text_of(value: object) -> str | None:
     """The one spelling of a category, key part or id: 315, 315.0 and "315" are all "315".
 
-    Returns None for a missing value, and raises ValueError for a list, an object or infinity.
+    Returns None for a missing value, and raises ValueError for a list, an object, infinity or a rounded code.
     """
-    # Past 63 bits, or 53 for a float, one JSON reader or another rounds and cannot tell neighbours apart.
-    if type(value) is int and value.bit_length() <= 63:
-        return str(value)
+    if type(value) is int:
+        return str(value) if value.bit_length() <= 63 else text_of(str(value))
     if isinstance(value, str):
         text = unicodedata.normalize("NFC", value.strip())
         if len(text) > LONGEST:
@@ -38,16 +58,39 @@ def text_of(value: object) -> str | None:
             return None
         if text in TRUE or text in FALSE:
             return text[0].upper()
+        if "+" in text and lost_digits(text):
+            raise Rounded
         return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
     if isinstance(value, bool):
         return "T" if value else "F"
     if value is None or value != value:
         return None
-    if isinstance(value, float) and abs(value) < 2**53:
-        return str(int(value)) if value.is_integer() else repr(value)
-    if isinstance(value, int | float) and abs(value) != math.inf:
-        raise ValueError("expected text, as the number is too long to be exact")
-    raise ValueError("expected text or a finite number")
+    if not isinstance(value, float) or math.isinf(value):
+        raise ValueError("expected text or a finite number")
+    if abs(value) >= 2**53:
+        raise ValueError(_INEXACT)
+    # A parser has dropped the exponent, but a spreadsheet's six digits still show.
+    if abs(value) >= 1e14 and value == float(f"{value:.5e}") != float(f"{value:.0e}"):
+        raise Rounded
+    return str(int(value)) if value.is_integer() else repr(value)
+
+
+def lost_digits(text: str) -> bool:
+    """Spreadsheets write numbers of 12 digits or more as 4.00012E+15, which 12E45 is not like."""
+    parts = _SCIENTIFIC.fullmatch(text)
+    return parts is not None and int(parts[2]) > max(10, len(parts[1] or ""))
+
+
+def short_text(value: object) -> str | None:
+    """An id or a label's source. Raises ValueError."""
+    if type(value) is int:
+        # Past 63 bits, one JSON reader or another rounds, and would join the wrong label or identity.
+        if value.bit_length() > 63:
+            raise ValueError(_INEXACT)
+        return str(value)
+    if (text := text_of(value)) is not None and len(text) > MAX_TEXT:
+        raise ValueError(f"expected at most {MAX_TEXT} characters")
+    return text
 
 
 def number_of(value: object) -> float:
@@ -64,6 +107,15 @@ def number_of(value: object) -> float:
     if abs(number) > LARGEST:
         raise ValueError(f"expected a finite number within ±{LARGEST:g}")
     return number
+
+
+def exact_code(value: object) -> Code:
+    """A whole number may have any length, and its number then stops at LARGEST. Raises ValueError."""
+    if (text := text_of(value)) and _DIGITS.fullmatch(text):
+        whole = int(text)
+        return float(max(-LARGEST, min(whole, LARGEST))), str(whole) if abs(whole) >= LONG else None
+    number = number_of(value)
+    return number, str(int(number) if number.is_integer() else number) if abs(number) >= LONG else None
 
 
 def flag_of(value: object) -> float:

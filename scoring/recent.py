@@ -6,7 +6,7 @@ Most values are missing or zero, so compressing the pages costs less than sendin
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import lz4.block
 import msgspec
@@ -20,6 +20,8 @@ PAGE_ROWS = 64
 ROW_BITS = 14
 """A record's place is its batch's number, shifted by this, plus its row."""
 KEYS, WORDS = "keys", "words"
+_LONG_CODES = "long"
+"""An entry among the words of a batch that has long codes: each such column's tokens."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def pack(observed: Observed) -> dict[str, bytes]:
     table = np.concatenate([part.view(np.uint8) for part in parts], axis=1)
     starts = range(0, len(rows), PAGE_ROWS)
     pages = {str(at // PAGE_ROWS): lz4.block.compress(table[at : at + PAGE_ROWS]) for at in starts}
-    return pages | {KEYS: observed.keys.tobytes(), WORDS: msgspec.msgpack.encode(rows.words)}
+    long = {column: tokens.tobytes() for column, tokens in rows.long_codes.items()}
+    words = dict([*rows.words.items(), (_LONG_CODES, long)]) if long else rows.words
+    return pages | {KEYS: observed.keys.tobytes(), WORDS: msgspec.msgpack.encode(words)}
 
 
 def unpack(sources: Sources, ids: list[str], records: Sequence[Record], pages: Sequence[Page]) -> Observed:
@@ -62,9 +66,16 @@ def unpack(sources: Sources, ids: list[str], records: Sequence[Record], pages: S
     stored = b"".join(plain[p.rows][at : at + layout.itemsize] for p, at in zip(pages, starts, strict=True))
     tokens, numbers, history, known = (np.frombuffer(stored, layout)[name].copy() for name, _, _ in shapes)
     words: dict[int, str] = {}
+    long: dict[bytes, dict[str, bytes]] = {}
     for packed in {page.words for page in pages}:
-        words |= msgspec.msgpack.decode(packed)
-    words = {token: words[token] for token in np.unique(tokens).tolist() if token}
+        own = msgspec.msgpack.decode(packed)
+        long[packed] = own.pop(_LONG_CODES, {})
+        words |= own
     time, amount = np.array([r.time for r in records]), np.array([r.amount for r in records])
     rows = Rows(schema, ids, time, amount, numbers, tokens, words)
+    for row, (record, page) in enumerate(zip(records, pages, strict=True)):
+        for column, batch in long[page.words].items():
+            if token := np.frombuffer(batch, "<i8").item(record.place % (1 << ROW_BITS)):
+                rows.set_long_code(column, row, words[token])
+    rows = replace(rows, words=rows.used_words())
     return Observed(rows, sources.keys.of(rows), history, known)

@@ -19,6 +19,7 @@ class Waiting(msgspec.Struct, array_like=True, gc=False):
 
     numbers: bytes
     texts: list[str | None]
+    long_codes: dict[str, str] | None = None
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -79,7 +80,8 @@ def _identity_coder(identity: Schema) -> tuple[Codes, Mask]:
 
 def to_waiting(identities: Rows, row: int) -> Waiting:
     texts = list(map(identities.words.get, identities.tokens[row].tolist()))
-    return Waiting(identities.numbers[row].tobytes(), texts)
+    long = {name: identities.words[own[row]] for name, own in identities.long_codes.items() if own[row]}
+    return Waiting(identities.numbers[row].tobytes(), texts, long or None)
 
 
 def from_waiting(waiting: list[Waiting], schema: Schema) -> Rows:
@@ -88,6 +90,9 @@ def from_waiting(waiting: list[Waiting], schema: Schema) -> Rows:
     numbers = np.frombuffer(b"".join([identity.numbers for identity in waiting]), np.float32)
     tokens = np.array([list(map(look_up, identity.texts)) for identity in waiting], np.int64)
     unknown = np.full(count, np.nan)
-    return Rows(
-        schema, [""] * count, unknown, unknown, numbers.reshape(count, len(schema.numbers)), tokens, words
-    )
+    numbers = numbers.reshape(count, len(schema.numbers))
+    rows = Rows(schema, [""] * count, unknown, unknown, numbers, tokens, words)
+    for row, identity in enumerate(waiting):
+        for column, text in (identity.long_codes or {}).items():
+            rows.set_long_code(column, row, text)
+    return rows

@@ -26,7 +26,8 @@ class Scorer:
     def __init__(self, bundle: Bundle) -> None:
         self.bundle, self.manifest = bundle, bundle.manifest
         self.profile, self.schema = self.manifest.profile, self.manifest.schema
-        self.sources = Sources(self.profile, self.schema)
+        # The look-up tables of format 1 know long codes only as 32-bit floats.
+        self.sources = Sources(self.profile, self.schema, rounded=self.manifest.format == 1)
         self.encoder = Encoder(self.sources, self.manifest.features, bundle.tables)
         self.forest = Forest(xgboost.Booster({"nthread": 1}, model_file=bytearray(bundle.files[MODEL])))
         names = [f.name if f.kind == "projection" else f.sources[0] for f in self.manifest.features]

@@ -110,7 +110,8 @@ class Checker:
             keys = decoded.rows.ids
         else:
             decoded, column = self._transactions.transactions(values), self._keys.profile.partition_key
-            keys = [fields.get(column) for fields in self._keys.fields(decoded.rows)]
+            rows = zip(self._keys.fields(decoded.rows), decoded.rows.ids, strict=True)
+            keys = [fields.get(column, id_) for fields, id_ in rows]
         found = dict(zip(decoded.kept, keys, strict=True)) | decoded.rejects
         return [found[at] for at in range(len(values))]
 

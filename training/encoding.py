@@ -1,11 +1,12 @@
 """Fitting the encoders that turn categories into numbers."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 import numpy as np
 
 from features.encoders import Feature, Kind, Table, lookup
-from features.keys import number_text
+from features.keys import code_text
 from features.observed import Sources
 from features.rows import Doubles, Floats, Integers
 from features.tables import natural
@@ -50,7 +51,9 @@ def fit_encoders(
             continue
         counts = np.bincount(at, weight)
         numeric, ordered = name in sources.profile.coded, not name.startswith("key:")
-        for kind in kinds_for(method, len(present), ordered, numeric):
+        # Only long codes have words. Their numbers are rounded, so they cannot stand in for labels.
+        exact_numbers = numeric and not any(code in words for code in seen.tolist())
+        for kind in kinds_for(method, len(present), ordered, exact_numbers):
             tables: dict[str, Table] = {}
             if kind == "label":
                 order = _in_order(seen[present], words, numeric) if ordered else seen[present]
@@ -59,7 +62,7 @@ def fit_encoders(
                 tables[f"{name}:frequency"] = lookup(seen[present], counts[present] / counts.sum(), 0)
             elif kind == "one-hot":
                 for code in seen[present[np.argsort(-counts[present], kind="stable")[:ONE_HOT]]].tolist():
-                    text = number_text(float(_number(code))) if numeric else words.get(code, f"{code:016x}")
+                    text = code_text(code, words) if numeric else words.get(code, f"{code:016x}")
                     tables[f"{name}:is:{text}"] = lookup(np.array([code]), np.ones(1), 0)
             else:
                 frauds, rows = (np.bincount(at, part).astype(np.float64) for part in _labelled(y, weight))
@@ -124,13 +127,8 @@ def _running(values: Floats) -> Doubles:
     return np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
 
 
-def _number(code: int) -> np.float32:
-    """The inverse of `code_of`."""
-    return np.uint32(code - 1).view(np.float32)
-
-
 def _in_order(codes: Integers, words: Mapping[int, str], numeric: bool) -> Integers:
     """By value or by text, so that neighbours such as two versions of a browser get neighbouring labels."""
     if numeric:
-        return np.array(sorted(codes.tolist(), key=lambda code: float(_number(code))))
+        return np.array(sorted(codes.tolist(), key=lambda code: Decimal(code_text(code, words))))
     return np.array(sorted(codes.tolist(), key=lambda code: (natural(words[code]), words[code])))

@@ -5,6 +5,7 @@ import numpy as np
 from features.errors import BadInput
 from features.rows import Floats, Integers, Mask
 from features.tables import listed
+from features.values import LONG
 from training.dataset import Dataset
 
 RECALL, FALSE_POSITIVES = 0.9, 0.002
@@ -24,6 +25,9 @@ def refuse_leaks(data: Dataset, train: Integers, trusted: frozenset[str]) -> Non
         name: _number_bins(values.numbers[:, at], early, fraud)
         for at, name in enumerate(data.sources.schema.numbers)
     } | {name: _text_bins(values.codes[:, at], early) for at, name in enumerate(data.sources.schema.texts)}
+    for name in filter(data.sources.categories.__contains__, profile.coded):
+        if (np.abs(values.numbers[:, data.sources.numbers.index(name)]) >= LONG).any():
+            bins[name] = _text_bins(values.codes[:, data.sources.categories.index(name)], early)
     suspects = [name for name in bins if profile.is_input(name) and name not in {profile.amount, *trusted}]
     if leaks := [name for name in suspects if _tells(bins[name], early, fraud)]:
         raise BadInput(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from features.keys import number_text
+from features.keys import code_text
 from features.rows import Doubles, Floats, Integers, Mask
 from scoring import drift
 from scoring.drift import SCORE, Presence, Reference, Spread
@@ -86,12 +86,7 @@ def _spread(data: Dataset, column: str, train: Integers, rows: Integers, weights
     train = train[codes[train] != 0]
     seen, first, at, counts = np.unique(codes[train], True, True, True)
     common = np.argsort(-counts, kind="stable")[:_CATEGORIES]
-    if column in data.sources.schema.texts:
-        names = [data.words[code] for code in seen[common].tolist()]
-    else:
-        names = list(
-            map(number_text, data.values.numbers[train[first[common]], data.sources.numbers.index(column)])
-        )
+    names = [code_text(code, data.words) for code in seen[common].tolist()]
     # As in Good and Turing's estimate: a category that one client alone brought would be new without it.
     clients = data.keys[train, 0]
     shared = np.bincount(at, clients != clients[first][at]) > 0

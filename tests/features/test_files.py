@@ -191,7 +191,7 @@ def test_cutting_columns_out_of_a_large_block_changes_nothing(ending, made_up, t
 def test_messages_hold_neither_the_label_nor_ignored_nor_missing_values(clean):
     (sent,) = clean.messages(since=clean.times[10])
     assert sent.ids[0] == "1010"
-    assert sent.keys == [b"%d" % row["customer"] if row["customer"] else b"NA" for row in ROWS[10:]]
+    assert sent.keys == [b"%d" % (row["customer"] or row["order_id"]) for row in ROWS[10:]]
     for message, row in zip(sent.transactions, ROWS[10:], strict=True):
         assert json.loads(message).keys() == {k for k, v in row.items() if v is not None} - {"fraud", "note"}
 

@@ -88,7 +88,8 @@ def test_months_replayed_in_different_forms_with_their_own_chargebacks_equal_the
     assert published(settings, "dead-letters") == []
     assert len(published(settings, "labels")) == sum(row["fraud"] for row in ROWS) - len(reports)
     sent = messages(settings, "transactions")
-    assert len({message.partition() for message in sent if b'"customer"' not in message.value()}) == 1
+    guests = [message for message in sent if b'"customer"' not in message.value()]
+    assert {m.key().decode() for m in guests} == {row["order_id"] for row in ROWS if not row["customer"]}
 
 
 def test_labels_with_no_time_wait_for_the_delay_as_the_label_column_does(bundle, expected, tmp_path):

@@ -38,6 +38,7 @@ def odd(row, chance):
             lambda: dict.fromkeys(row, math.nan) | typed(row),
             lambda: {name: {"T": True, "F": False}.get(value, value) for name, value in typed(row).items()},
             lambda: {name.replace("id_", "id-"): value for name, value in typed(row).items()},
+            lambda: {name.upper(): value for name, value in typed(row).items()},
             lambda: typed(row) | {"trace": {"hops": [1, None]}, "isFraud": 1},
         ]
     )()

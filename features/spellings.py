@@ -1,0 +1,79 @@
+"""One column under many spellings of its name, in a file's header and in a message's fields."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import filterfalse
+from typing import Any
+
+_MOST_FIELDS, _LONGEST_FIELD = 5000, 200
+"""What is remembered. A message that is keyed by ids would bring new fields without end."""
+
+
+def fold(name: str) -> str:
+    """What stays of a name however it is spelled: "id-01", "ID_01" and " id 01" are one column."""
+    return re.sub(r"[\s_.\-\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def is_empty(value: object) -> bool:
+    return value is None or value == "" or value != value
+
+
+class Spellings:
+    """Finds these columns among a message's fields, flat or nested, as a file's reader does."""
+
+    def __init__(self, columns: Sequence[str]) -> None:
+        self._columns = frozenset(columns)
+        self._by_fold = {fold(name): name for name in reversed(columns)}
+        self._stems = {folded[:end] for folded in self._by_fold for end in range(1, len(folded))}
+        self._forget()
+
+    def _forget(self) -> None:
+        self._folds: dict[str, str] = {}
+        self._settled = set(self._columns)
+        """Fields that are no other spelling of a column."""
+
+    def column(self, field: str) -> str | None:
+        """The column that a field or a dotted path stands for."""
+        return field if field in self._columns else self._by_fold.get(self._fold(field))
+
+    def respell(self, document: dict[str, Any], nested: bool) -> dict[str, Any]:
+        """The document, with each column also under its own name.
+
+        That name wins unless it is empty there, as in a table that joins two spellings. Raises ValueError
+        if two other spellings disagree.
+        """
+        others = [(field, document[field]) for field in filterfalse(self._settled.__contains__, document)]
+        if nested:
+            others += self._inner(document, "")
+        found: dict[str, Any] = {}
+        spelled: dict[str, str] = {}
+        for field, value in others:
+            if (name := self.column(field)) is None:
+                if field in self._folds:
+                    self._settled.add(field)
+            elif is_empty(value):
+                continue
+            elif field == name:
+                found[name], spelled[name] = value, name
+            elif is_empty(document.get(name)):
+                first = spelled.setdefault(name, field)
+                if found.setdefault(name, value) != value and first != name:
+                    raise ValueError(f"{first[:60]} and {field[:60]} could both be {name}. Send one.")
+        return document | found if found else document
+
+    def _inner(self, document: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        """The paths and values inside those objects that may hold a column."""
+        for field, value in document.items():
+            if type(value) is dict and self._fold(path := prefix + field) in self._stems:
+                yield from ((f"{path}.{name}", inner) for name, inner in value.items())
+                yield from self._inner(value, f"{path}.")
+
+    def _fold(self, field: str) -> str:
+        if (folded := self._folds.get(field)) is None:
+            folded = fold(field)
+            if len(self._folds) >= _MOST_FIELDS:
+                self._forget()
+            if len(field) <= _LONGEST_FIELD:
+                self._folds[field] = folded
+        return folded
