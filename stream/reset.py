@@ -4,12 +4,20 @@ import time
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka.admin import AdminClient
 
 from features.errors import Failure
 from stream.clients import kafka
 from stream.clients.namespace import Namespace
 from stream.readers import find_readers
 from stream.settings import INPUTS, TOPICS, Settings
+
+# A broker answers so for a moment after it starts, or after it takes over a group.
+_NO_COORDINATOR_YET = (
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+)
 
 
 @dataclass(frozen=True)
@@ -43,14 +51,7 @@ def reset(namespace: Namespace, assume_unshared: bool = False) -> Cleared:
     shared = {topic: readers.groups[topic] for topic in sorted(inputs) if topic in readers.groups}
     doubtful = sorted(inputs - set(shared)) if readers.doubt and not assume_unshared else []
     existing -= {*shared, *doubtful}
-    group = settings.group_id
-    try:
-        admin.delete_consumer_groups([group], request_timeout=kafka.TIMEOUT)[group].result()
-    except KafkaException as error:
-        if error.args[0].code() == KafkaError.NON_EMPTY_GROUP:
-            raise Failure(f"Group {group} still has members. Stop them, and wait 10 s.") from None
-        if error.args[0].code() != KafkaError.GROUP_ID_NOT_FOUND:
-            raise
+    _delete_group(admin, settings.group_id)
     if existing:
         for deleted in admin.delete_topics(list(existing), request_timeout=kafka.TIMEOUT).values():
             deleted.result()
@@ -63,3 +64,20 @@ def reset(namespace: Namespace, assume_unshared: bool = False) -> Cleared:
         cursor, keys = namespace.redis.scan(cursor or 0, match=namespace.key("*"), count=10_000)
         count += namespace.redis.unlink(*keys) if keys else 0
     return Cleared(count, shared, doubtful, readers.doubt)
+
+
+def _delete_group(admin: AdminClient, group: str) -> None:
+    deadline = time.monotonic() + kafka.TIMEOUT
+    while True:
+        try:
+            admin.delete_consumer_groups([group], request_timeout=kafka.TIMEOUT)[group].result()
+            return
+        except KafkaException as error:
+            code = error.args[0].code()
+            if code == KafkaError.GROUP_ID_NOT_FOUND:
+                return
+            if code == KafkaError.NON_EMPTY_GROUP:
+                raise Failure(f"Group {group} still has members. Stop them, and wait 10 s.") from None
+            if code not in _NO_COORDINATOR_YET or time.monotonic() > deadline:
+                raise
+        time.sleep(0.1)

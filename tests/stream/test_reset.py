@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from stream.clients import kafka
+from stream.clients.topics import ensure_topics
 from stream.readers import find_readers
 from stream.reset import own_topics
 from stream.server_process import LOOPBACK
@@ -28,7 +29,7 @@ def join(settings, topic):
 
 
 def test_a_reader_that_has_joined_but_not_committed_keeps_its_topic_until_it_leaves(settings, namespace_env):
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     with join(settings, "labels") as reader:
         wait_for(lambda: reader.poll(0.05) or reader.assignment(), "the reader to join")
         assert f"{settings.namespace}-challenger" in run(namespace_env, "reset", "--yes")
@@ -38,7 +39,7 @@ def test_a_reader_that_has_joined_but_not_committed_keeps_its_topic_until_it_lea
 
 
 def test_a_reader_of_the_outputs_keeps_nothing(settings, namespace_env):
-    kafka.ensure_topics(settings)
+    ensure_topics(settings)
     with join(settings, "scores") as reader:
         wait_for(lambda: reader.poll(0.05) or reader.assignment(), "the reader to join")
         assert "Kept" not in run(namespace_env, "reset", "--yes")
