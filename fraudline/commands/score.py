@@ -33,7 +33,7 @@ def score(
     from concurrent.futures import ThreadPoolExecutor
 
     from features.outputs import staged
-    from fraudline.inputs import label_feed, open_file
+    from fraudline.inputs import check_times, label_feed, open_file
     from fraudline.terminal import plain, progress, say
     from scoring.bundle import load_bundle
     from scoring.rehearsal import settle_memory
@@ -61,6 +61,8 @@ def score(
         source = open_file(file, identity, profile, manifest.columns)
         keyed = [name for name in manifest.columns if name in (*profile.key_columns, *profile.tracked)]
         earlier = open_file(history, history_identity, profile, keyed) if history else None
+        for each in filter(None, (source, earlier)):
+            check_times(each, manifest)
         strays = source.lacking(list(feed.reports or ()))
         if strays := earlier.lacking(strays) if earlier else strays:
             say(f"{len(strays):,} of the ids in {labels} match no transaction, so their labels do not count.")

@@ -45,6 +45,7 @@ class Rig:
         self._group = kafka.consumer(self.settings, **{"group.id": self.settings.group_id})
         self.inputs = kafka.partitions(self._group, map(self.settings.topic, INPUTS))
         self.workers, self._started, self._day = [], [], 1
+        self.follow_promotions = False
         self.takeovers = []
         """Seconds that each killed or frozen worker's partitions took to move."""
 
@@ -65,7 +66,11 @@ class Rig:
     def spawn(self, *options):
         """A worker that is not expected to stay."""
         (folder := self.folder / f"worker-{len(self._started)}").mkdir()
-        arguments = ("serve", "--bundle", self.traffic.bundle, *options)
+        arguments = (
+            "serve",
+            *(() if self.follow_promotions else ("--bundle", self.traffic.bundle)),
+            *options,
+        )
         self._started.append(commands.Spawned(arguments, self.env, folder))
         return self._started[-1]
 
@@ -155,13 +160,15 @@ class Rig:
 
     def limit_messages(self, topic, size):
         """Makes the broker refuse larger sends to a topic."""
-        name = "max.message.bytes"
-        entry = ConfigEntry(name, str(size), incremental_operation=AlterConfigOpType.SET)
+        self.configure(topic, "max.message.bytes", str(size))
+
+    def configure(self, topic, name, value):
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
         resource = ConfigResource("topic", self.settings.topic(topic), incremental_configs=[entry])
         self.admin.incremental_alter_configs([resource])[resource].result()
         self.wait(
-            lambda: self.admin.describe_configs([resource])[resource].result()[name].value == str(size),
-            "the broker to take the limit",
+            lambda: self.admin.describe_configs([resource])[resource].result()[name].value == value,
+            "the broker to take the setting",
         )
 
     def expire_inputs(self):

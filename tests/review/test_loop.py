@@ -6,6 +6,7 @@ import json
 
 from playwright.sync_api import expect
 
+from features.labels import in_force
 from stream.clients.kafka import producer, read_topic
 from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
@@ -39,7 +40,12 @@ class Shop:
         return self.send(self.rows[id_] | {"TransactionID": new_id, "TransactionDT": time})[0]
 
     def await_label(self, id_, fraud):
-        wait_for(lambda: [r.fraud for r in self.namespace.record(id_).reports or []] == [fraud], "the label")
+        """`fraud` is None for a verdict that was undone."""
+
+        def standing():
+            return [report.fraud for report in in_force(self.namespace.record(id_).reports or [])]
+
+        wait_for(lambda: standing() == ([] if fraud is None else [fraud]), "the label")
 
     def alerts(self):
         return [
@@ -93,7 +99,7 @@ def test_an_analysts_work_changes_what_is_scored_next(settings, made_up, bundle_
     expect(page.locator(".reasons li:has(.fraud)", has_text="confirmed fraud").first).to_be_visible()
 
     go(page, "u")
-    shop.await_label(suspect, False)
+    shop.await_label(suspect, None)
     assert shop.repeat(suspect, "undone").score < after.score
 
     go(page, "a")

@@ -81,7 +81,7 @@ def test_a_verdict_given_while_kafka_is_down_is_sent_while_redis_is(settings, da
         labels = {message.key(): json.loads(message.value()) for message in reader.consume(2, 30)}
     assert labels == {
         b"1": {"TransactionID": 1, "isFraud": 1, "source": "verdict"},
-        b"x-2": {"TransactionID": "x-2", "isFraud": 0, "source": "verdict"},
+        b"x-2": {"TransactionID": "x-2", "isFraud": 0, "source": "verdict", "retracted": True},
     }
     with closing(sqlite3.connect(database.path)) as db:
         wait_for(lambda: not one(db, "SELECT count(*) FROM outbox"), "the outbox to empty")

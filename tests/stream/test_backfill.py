@@ -63,6 +63,6 @@ def test_a_first_history_and_a_plain_record_fit_redis_small_allocations(load, se
     _, run, _ = load
     run()
     redis = Namespace(settings).redis
-    histories, records = (redis.mget(redis.keys(settings.key(f"{kind}:*"))) for kind in "ht")
+    histories, records = (redis.mget(redis.keys(settings.key(f"{kind}:*"))) for kind in "kt")
     assert min(map(len, histories)) <= 44
     assert np.median(list(map(len, records))) <= 124
