@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import filterfalse
 from typing import Any
 
 _MOST_FIELDS, _LONGEST_FIELD = 5000, 200
@@ -32,6 +31,8 @@ class Spellings:
         self._folds: dict[str, str] = {}
         self._settled = set(self._columns)
         """Fields that are no other spelling of a column."""
+        self._parents = {name.partition(".")[0] for name in self._columns if "." in name}
+        """Fields that could hold a column, if they were objects."""
 
     def column(self, field: str) -> str | None:
         """The column that a field or a dotted path stands for."""
@@ -43,15 +44,21 @@ class Spellings:
         That name wins unless it is empty there, as in a table that joins two spellings. Raises ValueError
         if two other spellings disagree.
         """
-        others = [(field, document[field]) for field in filterfalse(self._settled.__contains__, document)]
+        others: list[tuple[str, Any]] = []
+        if not self._settled.issuperset(document):
+            others = [(field, value) for field, value in document.items() if field not in self._settled]
         if nested:
-            others += self._inner(document, "")
+            for field in [*self._parents, *dict(others)]:
+                if type(value := document.get(field)) is dict:
+                    others += self._inner(field, value)
+        return document | self._found(document, others) if others else document
+
+    def _found(self, document: dict[str, Any], others: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         spelled: dict[str, str] = {}
         for field, value in others:
             if (name := self.column(field)) is None:
-                if field in self._folds:
-                    self._settled.add(field)
+                self._settle(field)
             elif is_empty(value):
                 continue
             elif field == name:
@@ -60,14 +67,21 @@ class Spellings:
                 first = spelled.setdefault(name, field)
                 if found.setdefault(name, value) != value and first != name:
                     raise ValueError(f"{first[:60]} and {field[:60]} could both be {name}. Send one.")
-        return document | found if found else document
+        return found
 
-    def _inner(self, document: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        """The paths and values inside those objects that may hold a column."""
-        for field, value in document.items():
-            if type(value) is dict and self._fold(path := prefix + field) in self._stems:
-                yield from ((f"{path}.{name}", inner) for name, inner in value.items())
-                yield from self._inner(value, f"{path}.")
+    def _settle(self, field: str) -> None:
+        if (folded := self._folds.get(field)) is not None:
+            self._settled.add(field)
+            if folded in self._stems:
+                self._parents.add(field)
+
+    def _inner(self, path: str, fields: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        """The paths and values inside an object, if it may hold a column."""
+        if self._fold(path) in self._stems:
+            for field, value in fields.items():
+                yield f"{path}.{field}", value
+                if type(value) is dict:
+                    yield from self._inner(f"{path}.{field}", value)
 
     def _fold(self, field: str) -> str:
         if (folded := self._folds.get(field)) is None:

@@ -43,7 +43,10 @@ def test_any_spelling_reads_alike_whichever_is_usual(usual):
 
 
 def test_nested_fields_identities_and_labels_are_found_in_any_spelling():
-    assert read(decoder(), sent(ORDER, ["shop.terminal"], SHOP={"Terminal": "t1"})) == EXPECTED
+    own = decoder()
+    for _ in range(2):
+        assert read(own, sent(ORDER, SHOP=None)) == EXPECTED
+        assert read(own, sent(ORDER, ["shop.terminal"], SHOP={"Terminal": "t1"})) == EXPECTED
     late = Decoder(PROFILE, PROFILE.identity_schema)
     rows = late.identities([spelled({"order_id": 1, "id_01": -5}, str.upper)]).rows
     assert (rows.ids, rows.number("id_01").tolist()) == (["1"], [-5])
