@@ -33,7 +33,7 @@ class Client(msgspec.Struct, gc=False):
     key: str
     text: str
     partial: bool
-    """A part of the key is missing, so it may pool strangers."""
+    """A part of the key is missing, so it may not tell one person."""
 
 
 class ClientHistory(msgspec.Struct, gc=False):

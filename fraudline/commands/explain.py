@@ -40,7 +40,7 @@ def _lines(found: "Explanation") -> Iterator[str]:
         yield f"The {found.listed.action} list decided, and not the score: {found.listed.reason}"
     revised = ", revised after a late identity" if found.revision else ""
     yield f"Model {found.model}{revised}. Amount {found.amount:,.2f} at time {found.time}."
-    partial = " (partial, so it may pool strangers)" if found.client.partial else ""
+    partial = " (partial, so it may not tell one person)" if found.client.partial else ""
     yield f"Client: {found.client.text}{partial}. Earlier transactions: {found.history.transactions:,}."
     yield from (f"{link.text}." for link in found.links)
     raising = [reason for reason in found.reasons if reason.weight > 0]
