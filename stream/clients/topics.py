@@ -79,9 +79,9 @@ def _await_topic(client: AdminClient, topic: Topic, name: str, refusal: str | No
 def read_configs(client: AdminClient, settings: Settings, topics: Iterable[Topic]) -> Configs:
     """The settings of these topics, leaving out those that this login may not see."""
     cluster = client.list_topics(timeout=TIMEOUT)
-    if cluster.controller_id not in cluster.brokers:
-        return {topic: {} for topic in topics}  # The embedded broker has none.
     resources = {ConfigResource("topic", settings.topic(topic)): topic for topic in topics}
+    if not resources or cluster.controller_id not in cluster.brokers:  # The embedded broker has none.
+        return {topic: {} for topic in resources.values()}
     configs = {}
     for resource, answer in client.describe_configs(list(resources), request_timeout=TIMEOUT).items():
         if not (

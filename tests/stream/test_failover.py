@@ -68,7 +68,7 @@ def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
 
     wait_for(lambda: scored() > 500, "the load to begin")
     replica.process.send_signal(signal.SIGSTOP)
-    client_of(primary).client_kill_filter(_type="replica")
+    client_of(primary).execute_command("CLIENT", "KILL", "TYPE", "replica")
     replicated = scored()
     wait_for(lambda: scored() > replicated + 500, "writes that the replica lacks")
     primary.kill()

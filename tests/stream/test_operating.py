@@ -176,7 +176,7 @@ def test_doctor_finds_a_misspelt_field_a_backlog_a_gap_and_foreign_history(setti
         time.time() - 3600,
     )
     for id_ in range(60):
-        payment = {ID: id_, TIME: 86400, AMOUNT: 5, "Card1": 9633, "addr1": 315, "D1": 0}
+        payment = {ID: id_, TIME: 86400, AMOUNT: 5, "card_one": 9633, "addr1": 315, "D1": 0}
         producer.produce(topic, dumps(payment), partition=0, timestamp=int(an_hour_ago * 1000))
     producer.flush()
     found = findings(settings, bundle_path)
