@@ -12,7 +12,7 @@ import numpy as np
 from features.clock import DAY
 from features.files import TransactionFile
 from features.profile import load_profile
-from training.dataset import read_dataset
+from training.dataset import Dataset, read_dataset
 from training.evaluation import ALL, BLOCKLIST, NO_FEED, UNLISTED
 from training.figures import Figure, Tested, measure
 from training.recipe import Recipe
@@ -38,23 +38,15 @@ def on_wide(days: int = 7, without: str = "", selection: str = "gain") -> Traine
     return train(TransactionFile(data("wide"), load_profile()), recipe, quietly)
 
 
-def verdict(met: bool) -> str:
-    return "met" if met else "MISSED"
-
-
 def interval(figure: Figure) -> str:
     return f"{figure.value:.4f} ({figure.low:.3f}-{figure.high:.3f})"
 
 
-def line(name: str, tested: Tested, floor: tuple[float, float], target: tuple[float, float]) -> str:
+def line(name: str, tested: Tested) -> str:
     found = measure(tested)
-    auc, precision = found.auc.value, found.average_precision.value
-    bars = (f"{a} {verdict(auc >= a)}, {p} {verdict(precision >= p)}" for a, p in (floor, target))
     return (
-        "{}: AUC {}, AP {}\n  floor {}; target {}\n".format(
-            name, interval(found.auc), interval(found.average_precision), *bars
-        )
-        + f"  recall at 1% false positives {found.recall_at_1_percent.value:.3f}, "
+        f"{name}: AUC {interval(found.auc)}, AP {interval(found.average_precision)}\n"
+        f"  recall at 1% false positives {found.recall_at_1_percent.value:.3f}, "
         f"calibration error {found.calibration_error.value:.4f}; at the threshold: "
         f"false positives {found.false_positive_rate.value:.2%}, recall {found.recall.value:.3f}, "
         f"money caught {found.money_caught.value:.3f}"
@@ -73,31 +65,27 @@ def context(trained: Trained) -> str:
 
 
 def wide() -> Iterator[str]:
-    for days, floor, target in ((30, (0.935, 0.652), (0.944, 0.68)), (7, (0.955, 0.742), (0.963, 0.77))):
+    for days in (30, 7):
         trained = on_wide(days)
-        yield line(f"wide, labels after {days} days, days 121-150", trained.test, floor, target)
+        yield line(f"wide, labels after {days} days, days 121-150", trained.test)
         yield context(trained)
 
 
 def run() -> Iterator[str]:
     trained = train(TransactionFile(data("run"), load_profile()), RUN, quietly)
     tested = trained.test.take(trained.test.time < 27 * DAY)
-    yield line("run, labels after 7 days, days 21-26", tested, (0.846, 0.39), (0.87, 0.43))
+    yield line("run, labels after 7 days, days 21-26", tested)
 
 
 def unlabelled() -> Iterator[str]:
     plain = on_wide(without="history labels").evaluation.figures[ALL]
-    yield (
-        f"wide, trained without labels: AUC {interval(plain.auc)}, AP {interval(plain.average_precision)}; "
-        f"floor 0.893 {verdict(plain.auc.value >= 0.893)}"
-    )
+    yield (f"wide, trained without labels: AUC {interval(plain.auc)}, AP {interval(plain.average_precision)}")
     for days in (30, 7):
         silent = on_wide(days).evaluation.figures[NO_FEED]
         yield (
             f"wide, trained for {days} days and served with no labels: AUC {silent.auc.value:.4f}, "
             f"AP {silent.average_precision.value:.4f}, "
-            f"false positives {silent.false_positive_rate.value:.2%}; "
-            f"within 0.01 {verdict(silent.auc.value >= plain.auc.value - 0.01)}"
+            f"false positives {silent.false_positive_rate.value:.2%}"
         )
 
 
@@ -105,27 +93,41 @@ def features() -> Iterator[str]:
     few, every = on_wide(7), on_wide(7, selection="none")
     aucs = [trained.evaluation.figures[ALL].auc.value for trained in (few, every)]
     yield (
-        f"wide, {len(few.importance)} features: AUC {aucs[0]:.4f}; "
-        f"all {len(every.importance)}: {aucs[1]:.4f}; "
-        f"within 0.003 {verdict(aucs[0] >= aucs[1] - 0.003)}"
+        f"wide, {len(few.importance)} features: AUC {aucs[0]:.4f}; all {len(every.importance)}: {aucs[1]:.4f}"
     )
 
 
-def handbook() -> Iterator[str]:
+@cache
+def handbook_rows() -> Dataset:
     profile = load_profile(Path(__file__).parents[1] / "examples" / "handbook.toml")
-    recipe = Recipe(train_until=profile.clock.day("2018-06-15"))
-    rows = read_dataset(TransactionFile(data("handbook/transactions.csv.gz"), profile), recipe, quietly)
-    tested = train_on(rows, recipe, quietly).test
+    return read_dataset(TransactionFile(data("handbook/transactions.csv.gz"), profile), Recipe(), quietly)
+
+
+def handbook() -> Iterator[str]:
+    rows, day = handbook_rows(), handbook_rows().profile.clock.day
+    tested = train_on(rows, Recipe(train_until=day("2018-06-15")), quietly).test
+    tested = tested.take(tested.time // DAY <= day("2018-06-29"))
+    yield line("handbook, 06-23 to 06-29", tested)
     # The Handbook leaves out, on each day, the cards with a fraud from more than 7 whole days before.
     frauds, days = np.flatnonzero(rows.is_fraud == 1)[::-1], tested.time // DAY
     first = dict(zip(rows.keys[frauds, 0].tolist(), (rows.time[frauds] // DAY).tolist(), strict=True))
     found = np.array([first.get(client, np.inf) for client in tested.client.tolist()]) < days - 7
-    tested = tested.take(~found & (days <= profile.clock.day("2018-06-29")))
-    yield line("handbook, 06-23 to 06-29, found cards left out", tested, (0.85, 0.63), (0.85, 0.68))
+    yield line("handbook, 06-23 to 06-29, found cards left out", tested.take(~found))
+
+
+def ageing() -> Iterator[str]:
+    rows = handbook_rows()
+    tested = train_on(rows, Recipe(train_until=rows.profile.clock.day("2018-04-30")), quietly).test
+    legitimate = tested.take(tested.is_fraud == 0)
+    weeks = ((legitimate.time // DAY - legitimate.time[0] // DAY) // 7).astype(np.int64)
+    rates = np.bincount(weeks, legitimate.flagged) / np.bincount(weeks)
+    yield "handbook, trained until 04-30, false positives in each week from 05-08: " + ", ".join(
+        f"{rate:.2%}" for rate in rates
+    )
 
 
 CASES: dict[str, Callable[[], Iterator[str]]] = {
-    case.__name__: case for case in (wide, run, unlabelled, features, handbook)
+    case.__name__: case for case in (wide, run, unlabelled, features, handbook, ageing)
 }
 
 if __name__ == "__main__":

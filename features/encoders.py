@@ -19,6 +19,12 @@ class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
     sources: tuple[str, ...]
     """One source, or several for a projection."""
+    most: float | None = None
+    """A greater value reads as this."""
+    missing: float | None = None
+    """With `most`, what a missing value reads as. No constraint binds the way that a tree sends one."""
+    direction: int = 0
+    """With 1, a greater value never lowers the score, and with -1 it never raises it."""
 
 
 Table = NDArray[Any]
@@ -26,6 +32,7 @@ Table = NDArray[Any]
 
 LOOKUP = np.dtype([("code", "<i8"), ("value", "<f4")])
 PROJECTION = np.dtype([("centre", "<f8"), ("weight", "<f8")])
+_CAP = np.dtype([("column", "i8"), ("most", "f4"), ("missing", "f4")])
 
 
 def lookup(codes: Integers, values: NDArray[Any], unseen: float = np.nan) -> Table:
@@ -56,6 +63,10 @@ class Encoder:
         self._categories = np.array([category[f.sources[0]] for _, f in looked_up], np.int64)
         self._bounds = np.cumsum([0, *(len(tables[f.name]) for _, f in looked_up)])
         self._lookups = np.concatenate([np.zeros(0, LOOKUP), *(tables[f.name] for _, f in looked_up)])
+        capped = [(at, f.most, f.missing) for at, f in enumerate(features) if f.most is not None]
+        self._caps = np.array(
+            [(at, most, np.nan if fill is None else fill) for at, most, fill in capped], _CAP
+        )
         self._projections = [
             (at, np.array([number[name] for name in f.sources], np.int64), tables[f.name])
             for at, f in enumerate(features)
@@ -66,6 +77,7 @@ class Encoder:
         """Rows by features. A row's result does not depend on its neighbours."""
         matrix = values.numbers.take(self._copied, axis=1)
         _look_up(values.codes, self._categories, self._lookups, self._bounds, self._targets, matrix)
+        _cap(self._caps, matrix)
         for target, columns, table in self._projections:
             _project(values.numbers, columns, table, target, matrix)
         return matrix
@@ -87,6 +99,14 @@ def _look_up(
                 out[row, targets[feature]] = lookups[at].value
             else:
                 out[row, targets[feature]] = lookups[unseen].value if code else np.nan
+
+
+@compiled
+def _cap(caps: Table, out: Floats) -> None:
+    for row in range(len(out)):
+        for cap in caps:
+            value = out[row, cap.column]
+            out[row, cap.column] = cap.missing if np.isnan(value) else min(value, cap.most)
 
 
 @compiled

@@ -31,9 +31,11 @@ _NOTHING = 0
 
 
 class FraudIndex:
-    def __init__(self) -> None:
+    def __init__(self, keys: int) -> None:
         self.spells: Spells = np.zeros(64, SPELL)
         self.spells[_NOTHING] = (0, -np.inf, 0, np.inf, -np.inf, np.inf, -np.inf)
+        self.keys: Integers = np.zeros((len(self.spells), keys), np.int64)
+        """Those of the spell at each position."""
         self._count = 1
         self._arrays = _no_arrays()
         """For each key, the slot that holds its number of spells. Their positions follow it."""
@@ -46,7 +48,8 @@ class FraudIndex:
         begin, self._count = self._count, self._count + len(spells)
         if self._count > len(self.spells):
             self.spells = np.concatenate([self.spells[:begin], np.zeros(self._count, SPELL)])
-        self.spells[begin : self._count] = spells
+            self.keys = np.concatenate([self.keys[:begin], np.zeros((self._count, keys.shape[1]), np.int64)])
+        self.spells[begin : self._count], self.keys[begin : self._count] = spells, keys
         self._slots, self._bounds, runs = _append(self._arrays, self._slots, self._bounds, begin, keys)
         for low, high in runs.tolist():
             run = self._slots[low:high]
@@ -213,7 +216,8 @@ def _search(
 ) -> None:
     most = found.shape[2]
     lows, highs = np.empty(64, np.int64), np.empty(64, np.int64)  # A stack of the ranges left to search.
-    for row, link in np.ndindex(keys.shape):
+    for cell in range(keys.size):
+        row, link = divmod(cell, keys.shape[1])
         head = _head(arrays, keys[row, link]) if keys[row, link] else 0
         left, count, own_id = slots[head] if head else 0, 0, spells[own[row]].id
         while left:

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from features import fraud_ages
 from features.clock import DAY
 from features.compiled import compiled
 from features.fraud_index import SPELL, FraudIndex, Positions, Spells
@@ -22,6 +23,7 @@ This bounds its cost, and keeps counts from drifting.
 """
 
 # Ages run from the fraud and not from its report, so that they mean the same whatever the feed's delay.
+# Of these, training offers only `since_latest`. Alerts show the count, and bundles of format 1 read them all.
 WORDS = {
     "frauds": "{value} confirmed frauds share {key}",
     "since_latest": "the latest confirmed fraud of {key} was made {span} ago",
@@ -32,7 +34,7 @@ WORDS = {
 }
 FRAUDS, SINCE_LATEST, SINCE_EARLIEST, RECENT, AMOUNT_GAP, LIKENESS = range(len(WORDS))
 FEED = "known:feed:since_latest"
-"""The age of the newest fraud known on any key. Without one, every feature here is missing and not zero."""
+"""The age of the newest fraud known on any key. Without one, every feature is missing and not zero."""
 FADING = 14.0 * DAY
 
 LINK_BYTES = 6
@@ -55,7 +57,11 @@ class KnownFraud(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 def feature_names(profile: Profile) -> tuple[str, ...]:
-    return (*(f"known:{key}:{name}" for key in profile.keys for name in WORDS), FEED)
+    return (
+        *(f"known:{key}:{name}" for key in profile.keys for name in WORDS),
+        FEED,
+        *fraud_ages.names(profile),
+    )
 
 
 def pack_links(keys: Integers) -> list[bytes]:
@@ -74,7 +80,7 @@ class KnownFrauds:
     def __init__(self, profile: Profile, frauds: Iterable[KnownFraud] = ()) -> None:
         self.profile = profile
         self.names = feature_names(profile)
-        self._index = FraudIndex()
+        self._index = FraudIndex(len(profile.keys) + 1)
         self._first_spell: dict[str, int] = {}
         """By id, a position in the index."""
         self._owners = [KnownFraud("", 0, 0, b"", [])]
@@ -119,11 +125,18 @@ class KnownFrauds:
         return keys
 
     def read(
-        self, ids: Sequence[str], time: Doubles, amount: Doubles, keys: Integers, sent: Doubles | None = None
+        self,
+        ids: Sequence[str],
+        time: Doubles,
+        amount: Doubles,
+        keys: Integers,
+        sent: Doubles | None = None,
+        trust_runs: bool = False,
     ) -> tuple[Floats, Integers]:
         """The features in the order of `names`, and for each key a handle on its latest report, or -1.
 
         `sent` is each row's Kafka timestamp in epoch seconds. With None, the rows come after every label.
+        `trust_runs` tells how long runs of fraud really are even for a client that has a confirmed fraud.
         """
         features = np.full((len(ids), len(self.names)), np.nan, np.float32)
         latest = np.full(keys.shape, -1, np.int64)
@@ -134,17 +147,16 @@ class KnownFrauds:
         spells = self._index.spells
         if len(self._shared) < len(spells):
             self._shared = np.zeros(len(spells), np.uint8)
-        links, every = keys & _LINK_MASK, np.full((len(ids), 1), _EVERY_FRAUD)
+        feed = self.names.index(FEED)
         for start in range(0, len(ids), _PIECE):
             at = slice(start, start + _PIECE)
             moment = time[at], sent[at], own[at], self.profile.horizon_seconds
-            feed, found = (
-                self._index.newest(every[at], *moment, 1),
-                self._index.newest(links[at], *moment, MOST),
-            )
-            _sum_up(
-                spells, *feed, *found, links[at], time[at], amount[at], self._shared, features[at], latest[at]
-            )
+            links, out = keys[at] & _LINK_MASK, features[at]
+            newest, heard = self._index.newest(np.full((len(links), 1), _EVERY_FRAUD), *moment, 1)
+            found, counts = self._index.newest(links, *moment, MOST)
+            met = found, counts, links, time[at], amount[at]
+            _sum_up(spells, newest, heard, *met, self._shared, out, latest[at])
+            fraud_ages.read_ages(spells, self._index.keys, *met, out[:, feed], trust_runs, out[:, feed + 1 :])
         return features, latest
 
     def of(self, rows: Rows, keys: Integers, sent: Doubles | None = None) -> tuple[Floats, Integers]:

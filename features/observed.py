@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from features import known_fraud
+from features import fraud_ages, known_fraud
 from features.clock import DAY, HOUR, span_words
 from features.history import History
 from features.keys import Codes, Keys, describe, subject
@@ -21,6 +21,7 @@ DERIVED = {
     "derived:hour": "the hour of the day is {value}",
     "derived:partial_client": "a part of the client's key is missing: {value}",
 }
+_KNOWN_WORDS = known_fraud.WORDS | fraud_ages.WORDS
 
 
 @dataclass(frozen=True)
@@ -71,10 +72,11 @@ class Sources:
         self.categories = (*schema.texts, *coded, *self._split_texts, *keys)
         self._families = {
             f"{family}:{key}:{name}": (key, name)
-            for family, names in (("history", self.history.words), ("known", known_fraud.WORDS))
+            for family, names in (("history", self.history.words), ("known", _KNOWN_WORDS))
             for key in profile.keys
             for name in names
         }
+        self._shared = fraud_ages.shared_names(profile)
         self._number_at = {name: at for at, name in enumerate(self.numbers)}
 
     def read(self, observed: Observed) -> Values:
@@ -111,6 +113,8 @@ class Sources:
             return (source,)
         if source in self._splits:
             return (self._splits[source].column,)
+        if source in self._shared:
+            return tuple(map(column_of, self.profile.key_parts))
         family, _, rest = source.partition(":")
         key = rest if family == "key" else self._families.get(source, ("",))[0]
         tracked = [c for c in self.profile.tracked if source.endswith((f":mean_of_{c}", f":change_of_{c}"))]
@@ -136,19 +140,26 @@ class Sources:
         if source.startswith("key:"):
             return f"the transaction has {describe(self.profile, source.removeprefix('key:'), fields)}"
         span = span_words(value) if isinstance(value, float) else ""
+        if source in (known_fraud.FEED, fraud_ages.SILENCE) and span:
+            return f"the newest confirmed fraud of any client was made {span} ago"
         if source == known_fraud.FEED:
-            return (
-                f"the newest confirmed fraud of any client was made {span} ago"
-                if span
-                else "no labels have come"
-            )
+            return "no labels have come"
+        if source == fraud_ages.SILENCE:
+            return "the labels do not clear the client: it has a confirmed fraud, or none have come"
+        if shared := self._shared.get(source):
+            if not span:
+                return f"no confirmed fraud shares {shared} of this transaction's keys"
+            keys = f"{shared} of this transaction's keys"
+            return f"within {span}, {keys} shared one confirmed fraud, or each had very many"
         key, name = self._families[source]
         who, past = subject(self.profile, key, fields), source.startswith("history:")
+        if value is None and name in fraud_ages.NONE_WORDS:
+            return fraud_ages.NONE_WORDS[name].format(key=who)
         if not past and (value is None or (value == 0 and name in ("frauds", "recent"))):
             return f"no confirmed fraud is known for {who}"
         if value is None:
             return f"{who} has too little history to compare"
-        return (self.history.words if past else known_fraud.WORDS)[name].format(
+        return (self.history.words if past else _KNOWN_WORDS)[name].format(
             key=who, value=shown, span=span, whole=f"{value:.0f}"
         )
 

@@ -15,7 +15,6 @@ from scoring.scorer import Scored, Scorer
 
 REASONS = 5
 LINKS = 3
-_COUNTS = slice(known_fraud.FRAUDS, -1, len(known_fraud.WORDS))
 
 
 def explain(
@@ -27,6 +26,7 @@ def explain(
     ranked = _ranked(scorer, scored, at, 1)
     thresholds = manifest.policy.thresholds(rows.amount).tolist()
     partial, latest = scorer.sources.keys.partial(rows).tolist(), known.of(rows, keys)[1]
+    count_columns = [known.names.index(f"known:{key}:frauds") for key in profile.keys]
     alerts = []
     for own, (row, score, fields) in enumerate(
         zip(at, scores, scorer.sources.keys.fields(rows), strict=True)
@@ -36,7 +36,7 @@ def explain(
             None if value != value else round(value, 2)
             for value in observed.history[row, : history.SPREAD].tolist()
         ]
-        counts = observed.known[row, _COUNTS].tolist()
+        counts = observed.known[row, count_columns].tolist()
         alerts.append(
             Alert(
                 score.id,

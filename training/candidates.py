@@ -7,10 +7,12 @@ import numpy as np
 from features.encoders import Encoder, Feature, Table
 from features.profile import CLIENT
 from features.rows import Floats, Integers
+from training.ageing import LIFELONG, history_features, known_fraud_features
 from training.blocks import reduce_blocks
 from training.dataset import Dataset
 from training.encoding import fit_encoders, past_only
 from training.examples import Examples, examples_of
+from training.fitting import with_gaps
 from training.leaks import refuse_leaks
 from training.methods import Report
 from training.recipe import Recipe
@@ -69,7 +71,7 @@ def prepare(data: Dataset, recipe: Recipe, report: Report) -> Prepared:
     matrix, is_fraud, weights = every.labelled(examples_of(data, split.fit, recipe, _SELECTION_EXAMPLES))
     chosen = select(
         recipe.selection,
-        matrix,
+        with_gaps(matrix, every.features),
         list(by_name),
         is_fraud,
         weights,
@@ -88,6 +90,8 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
     paper = recipe.encoding == "paper"
     categories = [n for n in categories if not n.startswith("key:") or (paper and n == f"key:{CLIENT}")]
     numbers = [name for name in numbers if not (paper and name in profile.coded)]
+    bounded = history_features(data, split) | known_fraud_features(data, split, recipe)
+    numbers = [name for name in numbers if name in bounded or name not in sources.known]
     dropped = {
         name: reason
         for start, reason in recipe.left_out.items()
@@ -100,6 +104,10 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
     pooled = tuple(f"history:{key}:{name}" for key in profile.history_keys[1:] for name in _LEVELS)
     levels = [name for name in numbers if name.startswith(pooled) and name not in dropped]
     dropped |= dict.fromkeys(levels, "its key pools clients, so it would only tell past episodes apart")
+    lifelong = [f"history:{CLIENT}:{name}" for name in LIFELONG]
+    dropped = (
+        dict.fromkeys(lifelong, "it keeps the mark of every past fraud, so scores would drift") | dropped
+    )
     reduced = reduce_blocks(recipe.reduction, sources, data.values.numbers[:end], report)
     dropped |= reduced.dropped
     # A target encoder may hold only the labels that had come by the first test row.
@@ -125,7 +133,7 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, report: Report) -> 
             dropped |= {
                 f.name: "a down-sampled file blurs counts" for f in encoded.features if f.kind == "frequency"
             }
-    plain = [Feature(name, "value", (name,)) for name in numbers if name not in dropped]
+    plain = [bounded.get(name) or Feature(name, "value", (name,)) for name in numbers if name not in dropped]
     features = (*plain, *reduced.features, *(f for f in encoded.features if f.name not in dropped))
     return Prepared(data, recipe, split, features, reduced.tables | encoded.tables, dropped | encoded.dropped)
 

@@ -71,11 +71,11 @@ class Dataset:
             then, is_fraud=np.where(self.from_reports & (self.time < moment), reported, self.is_fraud)
         )
 
-    def known(self, frauds: list[KnownFraud], rows: Integers) -> Floats:
+    def known(self, frauds: list[KnownFraud], rows: Integers, trust_runs: bool = False) -> Floats:
         """The known-fraud columns of these rows, had a feed told of just these frauds."""
         ids = [self.ids[row] for row in rows.tolist()]
         return KnownFrauds(self.profile, frauds).read(
-            ids, self.time[rows], self.amount[rows], self.keys[rows]
+            ids, self.time[rows], self.amount[rows], self.keys[rows], trust_runs=trust_runs
         )[0]
 
     def take(self, rows: Integers, known: Floats | None = None) -> Values:

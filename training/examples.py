@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from features import known_fraud
 from features.clock import DAY
 from features.known_fraud import KnownFraud
-from features.labels import Spell
 from features.rows import Floats, Integers
 from training.dataset import Dataset
 from training.recipe import Recipe
@@ -56,7 +55,8 @@ def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_
     frauds = [fraud for fraud in data.frauds(recipe.feed) if fraud.time <= data.time[rows[-1]]]
     feeds = _feeds(frauds)
     for at, name in enumerate(SHARES):
-        known[feed == at] = data.known(feeds[name], rows[owner[feed == at]])
+        # Runs that are cut short for some clients would hide from the model how runs end.
+        known[feed == at] = data.known(feeds[name], rows[owner[feed == at]], trust_runs=True)
     return Examples(rows[owner], known, (weights / copies)[owner].astype(np.float32))
 
 
@@ -75,4 +75,4 @@ def _delayed(fraud: KnownFraud, factor: float, more: float) -> KnownFraud:
     def moved(moment: float) -> float:
         return max(fraud.time + (moment - fraud.time) * factor + more, np.nextafter(fraud.time, np.inf))
 
-    return replace(fraud, spells=[Spell(moved(s.start), moved(s.end), s.timed) for s in fraud.spells])
+    return replace(fraud, spells=[replace(s, start=moved(s.start), end=moved(s.end)) for s in fraud.spells])

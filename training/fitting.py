@@ -29,11 +29,14 @@ DEFAULTS: dict[str, str | float] = {
 PATIENCE = 100
 """Trees grown past the best validation loss. They stay, as precision goes on rising for a while."""
 _ALIASES = {"learning_rate": "eta", "reg_lambda": "lambda", "random_state": "seed"}
-_DIRECTIONS = {"frauds": 1, "recent": 1, "likeness": 1, "amount_gap": -1}
+_RESERVED = ("monotone_constraints", "updater", "process_type")
+"""Each could undo the constraints under which a confirmed fraud never lowers a score."""
+_STEPS = 2 ** (np.arange(-192, 1) / 16)
+"""The shares of its cap at which trees may split an age. They are fewer than XGBoost's bins."""
 _WITHOUT_LABELS = {"max_depth": 12, "eta": 0.025, "lambda": 1, "min_child_weight": 1}
 """With no known frauds to lean on, slower and deeper trees did better on validation days."""
 _FEW_FRAUDS = 3000
-"""With fewer, trees are smaller, and more known frauds or closer ones may never lower a score."""
+"""With fewer, trees are smaller."""
 
 Params = Mapping[str, str | float]
 Labelled = tuple[Floats, Floats, Floats]
@@ -53,19 +56,41 @@ def parameters(features: Sequence[Feature], frauds: int, given: Params) -> Param
     """The defaults for these features and so many training frauds, under those that the user gave."""
     # A small share of a few features would leave most trees without the one that matters.
     own: Params = {"colsample_bytree": min(max(0.35, 24 / len(features)), 1)}
-    known = np.array([feature.name.startswith("known:") for feature in features])
-    if not known.any():
+    if not any(feature.direction for feature in features):
         own = {**own, **_WITHOUT_LABELS}
     if frauds < _FEW_FRAUDS:
-        directions = known * [_DIRECTIONS.get(feature.name.rpartition(":")[2], 0) for feature in features]
         own = {
             "max_depth": 8,
             "lambda": 10,
             "colsample_bytree": min(max(0.25, 16 / len(features)), 0.8),
             "colsample_bynode": 1,
-            "monotone_constraints": f"({','.join(map(str, directions))})",
         }
-    return {**DEFAULTS, **own, **{_ALIASES.get(name, name): value for name, value in given.items()}}
+    chosen = {_ALIASES.get(name, name): value for name, value in given.items()}
+    directions = ",".join(str(feature.direction) for feature in features)
+    return {**DEFAULTS, **own, **chosen, "monotone_constraints": f"({directions})"}
+
+
+def with_gaps(matrix: Floats, features: Sequence[Feature]) -> Floats:
+    """Puts back, in place, the missing values that the encoder filled in. `fit` fills them in again.
+
+    Selection and balancing would take a filled value for a quantity: SMOTE would make up half a fraud.
+    """
+    for column, feature in zip(matrix.T, features, strict=True):
+        if feature.missing is not None:
+            column[column == feature.missing] = np.nan
+    return matrix
+
+
+def _in_steps(matrix: Floats, features: Sequence[Feature]) -> None:
+    """Fills in each age that is missing, and rounds the others down, which changes no split at a step.
+
+    XGBoost bins by quantiles. Most rows have no known fraud, so it would leave few bins for those that have,
+    and put the oldest frauds in one with none.
+    """
+    for column, feature in zip(matrix.T, features, strict=True):
+        if feature.missing is not None:
+            steps = np.array([0, *(feature.missing * _STEPS)], np.float32)
+            column[:] = steps[steps.searchsorted(np.fmin(column, steps[-1]), "right").clip(1) - 1]
 
 
 def fit(
@@ -76,9 +101,10 @@ def fit(
     report: Callable[[float], None],
     validation: Labelled | None = None,
 ) -> xgboost.Booster:
-    """With validation rows, it stops once they have not scored better for PATIENCE trees."""
+    """Changes `rows`. With validation rows, it stops once they have not scored better for PATIENCE trees."""
+    _in_steps(rows[0], features)
     # Known frauds are rare and telling, so a tree is more often offered them.
-    offers = [1 + feature.name.startswith("known:") for feature in features]
+    offers = [1 + abs(feature.direction) for feature in features]
     training = xgboost.QuantileDMatrix(
         rows[0], rows[1], weight=rows[2], feature_weights=offers, max_bin=int(params["max_bin"])
     )
@@ -111,6 +137,8 @@ def check_params(params: Params) -> None:
         raise BadInput(
             f"--param: the objective must stay {DEFAULTS['objective']}, as scores are probabilities."
         )
+    if reserved := [name for name in _RESERVED if name in params]:
+        raise BadInput(f"--param: {reserved[0]} cannot be set, or a confirmed fraud could lower a score.")
     labels = np.arange(8, dtype=np.float32) % 2
     rows = labels[:, None], labels, np.ones(8, np.float32)
     with _refusing():

@@ -16,7 +16,7 @@ from training.dataset import Dataset, read_dataset
 from training.evaluation import Evaluation, evaluate
 from training.examples import examples_of
 from training.figures import Tested
-from training.fitting import Labelled, check_params, fit, gains, parameters
+from training.fitting import Labelled, check_params, fit, gains, parameters, with_gaps
 from training.imbalance import rebalance
 from training.methods import Report
 from training.recipe import Recipe
@@ -103,4 +103,6 @@ def _grow(
 
 def _lessons(prepared: Prepared, rows: Integers, report: Report) -> Labelled:
     recipe, examples = prepared.recipe, examples_of(prepared.data, rows, prepared.recipe)
-    return rebalance(recipe.imbalance, *prepared.labelled(examples), prepared.features, report, examples.rows)
+    matrix, is_fraud, weights = prepared.labelled(examples)
+    matrix = with_gaps(matrix, prepared.features)
+    return rebalance(recipe.imbalance, matrix, is_fraud, weights, prepared.features, report, examples.rows)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from features import fraud_ages
 from features.clock import DAY
 from features.known_fraud import FEED, MOST, KnownFraud, KnownFrauds, client_link, pack_links
 from features.labels import CHARGEBACK, VERDICT, LabelFeed, Report, Spell, add_report, spells
@@ -147,3 +148,45 @@ def test_a_hot_key_agrees_with_a_plain_search_in_any_order_and_through_replaceme
             names = [FEED, *(f"known:client:{name}" for name in ("frauds", "since_latest", "since_earliest"))]
             expected = [ages[0], len(ages), ages[0], ages[-1]] if ages else np.nan
             np.testing.assert_array_equal([found[name][row] for name in names], np.float32(expected))
+
+
+LINKED = msgspec.structs.replace(CARDS, links=(("shop",), ("device",), ("address",)))
+
+
+def linked_fraud(id_, day, amount, keys):
+    (links,) = pack_links(np.array([keys]))
+    return KnownFraud(id_, day * DAY, amount, links, [Spell(day * DAY + 1, math.inf, True)])
+
+
+def days_on_day_100(frauds, keys):
+    known = KnownFrauds(LINKED, frauds)
+    (found,), _ = known.read(["new"], np.array([100.0 * DAY]), np.array([50.0]), np.array([keys]))
+    return dict(zip(known.names, found / DAY, strict=True))
+
+
+def test_ages_are_those_of_the_newest_fraud_of_each_kind():
+    made = [(98, 10, 1), (95, 10, 1), (88, 52, 1), (60, 50, 15)]
+    frauds = [linked_fraud(str(day), day, amount, [3, 13, device, 0]) for day, amount, device in made]
+    found = days_on_day_100(frauds, [11, 13, 15, 0])
+    ages = {"latest": 2, "2_frauds": 5, "4_frauds": 40, "like_amount": 12, "run_began": 12}
+    assert {name: found[f"known:shop:since_{name}"] for name in ages} == ages
+    assert (found["known:keys:since_2_shared"], found[fraud_ages.SILENCE]) == (40, 2)
+    assert np.isnan([found["known:shop:since_16_frauds"], found["known:keys:since_3_shared"]]).all()
+
+    defrauded = days_on_day_100(frauds, [3, 13, 15, 0])
+    assert defrauded["known:shop:since_run_began"] == 2 and np.isnan(defrauded[fraud_ages.SILENCE])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_further_fraud_makes_a_defrauded_clients_ages_greater_even_on_full_keys(seed):
+    random, own = np.random.default_rng(seed), np.array([11, 13, 15, 17])
+    names = [*fraud_ages.names(LINKED), *(f"known:{key}:since_latest" for key in LINKED.keys)]
+    frauds, before = [], dict.fromkeys(names, np.nan)
+    for at in range(8 * MOST):
+        # The first frauds are the most alike, and the later ones push them out of sight.
+        keys = own if at == 0 else np.where(random.random(4) < 0.9, own, 0)
+        keys = keys if at < 3 else np.where(np.arange(4) == random.integers(4), own, 0)
+        frauds.append(linked_fraud(str(at), random.uniform(at / 4, at / 4 + 30), 50 + 9 * at, keys))
+        after = days_on_day_100(frauds, own)
+        assert [name for name in names if not (np.isnan(before[name]) or after[name] <= before[name])] == []
+        before = after

@@ -78,7 +78,8 @@ def test_a_bundle_needs_only_the_columns_that_its_features_read(frame, tmp_path)
 
 
 def test_a_down_sampled_file_gives_true_probabilities_and_false_positives(tmp_path):
-    whole = payments(30_000).assign(ticket=np.random.default_rng(2).permutation(30_000))
+    # With fewer rows, the threshold would rest on the scores of three or four legitimate ones.
+    whole = payments(90_000).assign(ticket=np.random.default_rng(2).permutation(90_000))
     thin = whole[(whole.fraud == 1) | (np.random.default_rng(1).random(len(whole)) < 0.1)]
     profile = msgspec.structs.replace(PROFILE, coded=("ticket",))
     # Weighted counts of a column of unique values would spell out the label.
@@ -165,6 +166,7 @@ def test_a_trusted_column_is_kept(frame, tmp_path):
         (lambda f: f, {"params": {"max_dept": "3"}}, "max_dept"),
         (lambda f: f, {"params": {"max_depth": "deep"}}, "max_depth"),
         (lambda f: f, {"params": {"objective": "reg:squarederror"}}, "objective must stay"),
+        (lambda f: f, {"params": {"monotone_constraints": "(0)"}}, "could lower a score"),
         (lambda f: f, {"params": {"eval_metric": "best"}}, "best"),
     ],
 )
