@@ -12,7 +12,7 @@ from features.clock import DAY, HOUR, span_words
 from features.history import History
 from features.keys import Codes, Keys, describe, subject
 from features.profile import Profile, Schema, Split, column_of
-from features.rows import Floats, Integers, Rows
+from features.rows import Doubles, Floats, Integers, Rows
 from features.values import LARGEST, token_of
 
 DERIVED = {
@@ -32,6 +32,8 @@ class Observed:
     keys: Integers
     history: Floats
     known: Floats
+    sent: Doubles | None = None
+    """Where each stood among the labels: see `KnownFrauds.read`."""
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def check_times(file: TransactionFile, manifest: Manifest) -> None:
     """Raises BadInput for a time that is far from the training rows, as one in another unit is."""
     limits, words = time_limits(file.profile, manifest.training_span, time.time()), file.profile.clock.words
     for moment in file.times[[0, -1]].tolist():
-        if manifest.training_span and not limits.earliest <= moment <= limits.latest:
+        if manifest.training_span and not limits.earliest <= moment <= min(limits.latest, limits.reach):
             raise BadInput(
                 f"{file.name} has a {file.profile.time} of {words(moment)}, and the model's training rows "
                 f"begin at {words(manifest.training_span[0])}. Check the unit, as the profile's time_format "

@@ -25,7 +25,8 @@ def explain(
     rows, keys = observed.rows.take(at), observed.keys[at]
     ranked = _ranked(scorer, scored, at, 1)
     thresholds = manifest.policy.thresholds(rows.amount).tolist()
-    partial, latest = scorer.sources.keys.partial(rows).tolist(), known.of(rows, keys)[1]
+    sent = None if observed.sent is None else observed.sent[at]
+    partial, latest = scorer.sources.keys.partial(rows).tolist(), known.of(rows, keys, sent)[1]
     count_columns = [known.names.index(f"known:{key}:frauds") for key in profile.keys]
     alerts = []
     for own, (row, score, fields) in enumerate(

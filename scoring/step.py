@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -28,8 +28,9 @@ class Events:
     transactions: Rows
     identities: Rows
     labels: Sequence[tuple[str, Report]]
-    sent: Doubles | None = None
-    """When each transaction was sent, in epoch seconds. With None, after every label."""
+    transactions_sent: Doubles | None = None
+    identities_sent: Doubles | None = None
+    """Kafka's timestamps, in epoch seconds. With None, they came after every label."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,10 @@ class Step:
     def _take_labels(self, state: State, outcome: Outcome, settled: frozenset[int]) -> None:
         labelled = {}
         for row, (id_, report) in enumerate(self.events.labels):
-            if report.reported_at is not None and report.reported_at < state.times.earliest:
+            if (
+                report.reported_at is not None
+                and not state.times.earliest <= report.reported_at <= state.times.latest
+            ):
                 outcome.rejects.append(("labels", row, self._bad_time("reported_at", report.reported_at)))
                 continue
             record = state.records.setdefault(id_, Record())
@@ -127,7 +131,8 @@ class Step:
             for record, row in zip(records, at, strict=True):
                 record.identity, record.joined, record.revision = hashes[row], True, record.revision + 1
             rows.join(np.arange(len(rows)), identities.take(at))
-            _decide(scorer, state, outcome, rows, scorer.sources.keys.of(rows), served.history, records)
+            sent = None if self.events.identities_sent is None else self.events.identities_sent[at]
+            _decide(scorer, state, outcome, rows, scorer.sources.keys.of(rows), served.history, records, sent)
             outcome.revised += len(rows)
         reason = "The identity came after its transaction had left the late-identity window."
         outcome.rejects += [
@@ -138,7 +143,8 @@ class Step:
         transactions, sources = self.events.transactions, self.scorer.sources
         fresh: dict[str, Record] = {}
         new, again = [], []
-        outliers = set(state.times.outliers(transactions.time))
+        sent = self.events.transactions_sent
+        outliers = set() if sent is None else set(state.times.outliers(transactions.time, sent))
         for row, id_ in enumerate(transactions.ids):
             record = state.records.get(id_) or Record()
             if record.model or id_ in fresh:
@@ -164,7 +170,7 @@ class Step:
                 rows.join(list(waiting), from_waiting(list(waiting.values()), identity))
                 keys = sources.keys.of(rows)
             history = sources.history.advance(rows, self.slots[at], state.histories)
-            sent = None if self.events.sent is None else self.events.sent[at]
+            sent = None if sent is None else sent[at]
             outcome.scored = _decide(self.scorer, state, outcome, rows, keys, history, records, sent)
             state.records.update(fresh)
         for row, links in zip(again, pack_links(self.keys[again]) if again else (), strict=True):
@@ -194,7 +200,7 @@ def _decide(
     keys: Integers,
     history: np.ndarray,
     records: list[Record],
-    sent: Doubles | None = None,
+    sent: Doubles | None,
 ) -> Scored:
     """Scores the rows, and fills in their records."""
     batch, model = recent.new_batch(), scorer.manifest.id
@@ -204,10 +210,14 @@ def _decide(
     decided = list(zip(rows.ids, records, strict=True))
     labelled = {id_: r for id_, r in decided if r.reports and any(report.fraud for report in r.reports)}
     _index_frauds(state, outcome, labelled)
-    observed = outcome.recent[batch] = Observed(rows, keys, history, state.known.of(rows, keys, sent)[0])
+    observed = outcome.recent[batch] = Observed(
+        rows, keys, history, state.known.of(rows, keys, sent)[0], sent
+    )
     scored = scorer.score(observed)
     for record, score, flagged in zip(records, scored.scores.tolist(), scored.flagged.tolist(), strict=True):
         record.score, record.flagged, record.listed = score, flagged, None
+    if rows.long_codes:  # An entry from state format 2 names a long code as a 32-bit float rounds it.
+        keys = np.hstack([keys, scorer.sources.keys.of(replace(rows, long_codes={}))])
     for row, entry in _listed(state.lists, keys).items():
         records[row].flagged, records[row].listed = entry.action == "block", entry
     # A revision of a flagged transaction is an alert even if it is no longer flagged.

@@ -211,7 +211,9 @@ class Doctor:
             values, name = self._latest(topic), self._settings.topic(topic)
             if topic == "transactions" and (absent := _absent_from_client(self._manifest, values)):
                 cure = "Check how the producer spells it."
-                yield Finding("problem", f"No recent transaction has {absent}, so clients are mistaken. {cure}")
+                yield Finding(
+                    "problem", f"No recent transaction has {absent}, so clients are mistaken. {cure}"
+                )
             rejects = [found for found in checker.check(topic, values) if isinstance(found, Rejected)]
             if not rejects:
                 yield Finding(

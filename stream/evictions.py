@@ -12,7 +12,8 @@ class Evictions:
 
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._server, self._count = "", 0
+        self._server: str | None = None
+        self._count = 0
 
     def unchanged(self, info: bytes) -> bool:
         """`info` is Redis's answer to INFO stats."""
@@ -22,7 +23,7 @@ class Evictions:
         """Adds to the state's "evicted" any that have happened since the last look."""
         redis, summary = self._namespace.redis, self._namespace.summary()
         info = redis.info()
-        server, count = str(info.get("run_id", "")), int(info.get("evicted_keys", 0))
+        server, count = str(info.get("run_id", "unnamed")), int(info.get("evicted_keys", 0))
         looks = (self._server, self._count), (summary.text("server"), summary.count("evictions"))
         evicted = max((count - then for looked_at, then in looks if looked_at == server), default=0)
         with redis.pipeline() as pipe:

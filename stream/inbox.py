@@ -122,9 +122,9 @@ class Inbox:
 
     def _has_new_leader(self, partition: Partition, message: Message) -> bool:
         epoch = message.leader_epoch() or 0
-        if new := epoch > self._epochs.setdefault(partition, epoch):
-            self._epochs[partition] = epoch
-        return new
+        before, self._epochs[partition] = self._epochs.get(partition, epoch), epoch
+        # The log had been checked when the backlog was measured.
+        return epoch > before and (message.offset() or 0) >= self._backlog.get(partition, 0)
 
     def _pause(self, which: set[Partition]) -> None:
         """Stops fetching from these partitions, and goes on with all others."""
@@ -147,10 +147,9 @@ class Inbox:
         )
         self._gate = {p: end for p, end in self._backlog.items() if self._topics[p[0]] != "transactions"}
         self.positions, self.ends = positions, self._backlog
-        self._merge = Merge({partition: p.offset for partition, p in positions.items()}, self._topics)
         for partition, position in positions.items():
             if position.leader_epoch is not None:
-                self._epochs[partition] = max(position.leader_epoch, self._epochs.get(partition, 0))
+                self._epochs[partition] = position.leader_epoch
         self._commit(wait=True)
         self._read(set(positions) & set(self._gate))
 
@@ -168,15 +167,14 @@ class Inbox:
 
     def _read(self, which: Iterable[Partition]) -> None:
         """Not pause and seek: a fetcher that has once met an expired offset refuses every later seek."""
-        positions = self.positions or {}
-        self._consumer.assign(
-            [TopicPartition(*partition, positions[partition].offset) for partition in which]
-        )
+        starts = {partition: (self.positions or {})[partition].offset for partition in which}
+        self._merge = Merge(starts, self._topics)
+        self._pause(set())
+        self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
 
     def suspend(self) -> None:
-        self.positions, self._merge = None, Merge({}, self._topics)
+        self.positions = None
         with suppress(KafkaException):
-            self._pause(set())
             self._read(())
 
     def done(self, batch: Batch, summary: Summary) -> None:

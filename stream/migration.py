@@ -1,16 +1,21 @@
 """Brings a namespace's state from format 2 to format 3. It can be interrupted, and run twice at once.
 
-Histories get their new layout under new keys, and identities and labels that wait for their transaction get
-an index. Lists and promotions need no step: `Control` copies to its topic whatever only Redis has.
+Histories get their new layout under new keys, identities and labels that wait for their transaction get an
+index, and the pages of recent inputs get room for the newer features. Lists and promotions need no step:
+`Control` copies to its topic whatever only Redis has.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import lz4.block
 import numpy as np
 
+from features import fraud_ages
+from features.errors import Failure
 from features.history import PAYMENTS, REFUNDS, WINDOWS, History, States
 from features.profile import Profile
+from scoring.recent import KEYS, PAGE_ROWS
 from scoring.records import decode_record
 from stream.clients.namespace import FORMAT, OLDER_FORMATS, Namespace
 from stream.outages import Unreachable
@@ -23,6 +28,8 @@ def migrate(namespace: Namespace, report: Callable[[str, float], None]) -> bool:
     summary, profile = namespace.summary(), namespace.profile()
     if summary.text("format") not in OLDER_FORMATS:
         return False
+    if profile is None:
+        raise Failure(f"{namespace.key('profile')} is gone, so the state cannot be read. Start a worker.")
     if old := [worker.name for worker in namespace.workers() if worker.format < FORMAT]:
         raise Unreachable(
             f"The state of namespace {namespace.settings.namespace} must be migrated, and workers of the "
@@ -41,11 +48,13 @@ def migrate(namespace: Namespace, report: Callable[[str, float], None]) -> bool:
         histories, records = (
             [key for key in keys if key.startswith(namespace.key(kind).encode())] for kind in ("h:", "t:")
         )
-        if histories and profile:
+        if histories:
             _move_histories(namespace, profile, histories)
         if records:
             _index_waiting(namespace, records)
         report("Migrating", min((done := done + len(keys)) / total, 1))
+    for entry in namespace.redis.lrange(namespace.key("recent"), 0, -1):
+        _widen_pages(namespace, profile, entry.split()[0])
     namespace.redis.hset(namespace.key("state"), "format", FORMAT)
     return True
 
@@ -58,9 +67,29 @@ def _pages(namespace: Namespace) -> Iterator[list[bytes]]:
 
 
 def _index_waiting(namespace: Namespace, keys: list[bytes]) -> None:
-    stored = zip(keys, namespace.redis.mget(keys), strict=True)
-    if waiting := [key for key, record in stored if record and not decode_record(record).model]:
-        namespace.redis.zadd(namespace.key("waiting"), dict.fromkeys(waiting, namespace.now()), nx=True)
+    def index(pipe: Any) -> None:
+        stored = zip(keys, pipe.mget(keys), strict=True)
+        if waiting := [key for key, record in stored if record and not decode_record(record).model]:
+            now = namespace.now()
+            pipe.multi()
+            pipe.zadd(namespace.key("waiting"), dict.fromkeys(waiting, now), nx=True)
+
+    # Another process may have finished, and be scoring these very transactions.
+    namespace.redis.transaction(index, *keys)
+
+
+def _widen_pages(namespace: Namespace, profile: Profile, key: bytes) -> None:
+    """The new columns come last, and stay missing: no model that scored these rows reads them."""
+    fields = {name.decode(): value for name, value in namespace.redis.hgetall(key).items()}
+    if not fields or "widened" in fields:
+        return
+    count, pages = len(fields[KEYS]) // 8 // len(profile.keys), {"widened": b""}
+    for start in range(0, count, PAGE_ROWS):
+        name, rows = str(start // PAGE_ROWS), min(PAGE_ROWS, count - start)
+        table = np.frombuffer(lz4.block.decompress(fields[name]), np.uint8).reshape(rows, -1)
+        more = np.full((rows, len(fraud_ages.names(profile))), np.nan, np.float32)
+        pages[name] = lz4.block.compress(np.hstack([table, more.view(np.uint8)]))
+    namespace.redis.hset(key, mapping=pages)
 
 
 def _move_histories(namespace: Namespace, profile: Profile, keys: list[bytes]) -> None:

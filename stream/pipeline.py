@@ -109,8 +109,12 @@ class Pipeline:
         """The events, the message behind each, and the messages that cannot be read."""
         origins: dict[str, list[Message]] = {"labels": []}
         rejects, rows, labels = Rejects(), [], []
+        sent = {
+            "transactions": batch.sent,
+            "identities": [m.timestamp()[1] for m in batch.messages["identities"]],
+        }
         # Whatever is still to be scored came after the latest moment at which nothing was waiting.
-        sent = np.maximum(np.array(batch.sent) / 1000, float(self._store.summary.text("drained") or 0))
+        drained, moments = self._store.summary.count("drained"), []
         for topic, decode in (
             ("transactions", self._transactions.transactions),
             ("identities", self._identities.identities),
@@ -118,7 +122,8 @@ class Pipeline:
             messages = batch.messages[topic]  # type: ignore[index]
             decoded = decode(list(map(Message.value, messages)))
             rows.append(decoded.rows)
-            sent = sent[decoded.kept] if decoded.rejects and topic == "transactions" else sent
+            seconds = np.maximum(np.array(sent[topic]) / 1000, drained)
+            moments.append(seconds[decoded.kept] if decoded.rejects else seconds)
             origins[topic] = [messages[at] for at in decoded.kept] if decoded.rejects else messages
             rejects += [(messages[at], reject) for at, reject in decoded.rejects.items()]
         for message in batch.messages["labels"]:
@@ -128,7 +133,7 @@ class Pipeline:
                 origins["labels"].append(message)
             except Rejected as reject:
                 rejects.append((message, reject))
-        return Events(rows[0], rows[1], labels, sent), origins, rejects
+        return Events(rows[0], rows[1], labels, *moments), origins, rejects
 
     def _count(self, batch: Batch, outcome: Outcome, rejects: Rejects) -> None:
         for topic, messages in batch.messages.items():

@@ -1,9 +1,6 @@
 """Promise: a server that misbehaves makes a worker recover or stop, and never go on quietly wrong."""
 
 import os
-import socket
-import threading
-from contextlib import suppress
 
 import pytest
 from confluent_kafka import KafkaException
@@ -18,6 +15,7 @@ from stream.settings import INPUTS
 from tests.faults.rig import PATIENCE
 from tests.faults.test_losses import last_words
 from tests.faults.traffic import Event
+from tests.servers.address import Address
 
 
 def assert_all_counted_once(rig):
@@ -108,27 +106,6 @@ def test_eviction_under_a_running_worker_stops_it_until_the_loss_is_accepted(rig
     assert "Set it to noeviction" in worker.err.read_text().splitlines()[-1]
 
 
-class Address:
-    """One port that leads to whichever server `target` names. Open connections stay where they are."""
-
-    def __init__(self, target):
-        self.target, self.listener = target, socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self.listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                ends = self.listener.accept()[0], socket.create_connection(("127.0.0.1", self.target.port))
-                for pair in ends, ends[::-1]:
-                    threading.Thread(target=self._copy, args=pair, daemon=True).start()
-
-    def _copy(self, source, sink):
-        with suppress(OSError), sink:
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
-
-
 def test_a_failover_behind_one_address_is_followed(rig, tmp_path):
     address = Address(rig.server)
     rig.env["FRAUDLINE_REDIS"] = address.url
@@ -167,6 +144,15 @@ def test_a_fatal_error_of_the_producer_is_an_outage_like_any_other(rig, tmp_path
     rig.limit_messages("scores", 1 << 20)
     rig.settle()
     assert_all_counted_once(rig)
+
+
+def test_a_crash_ends_the_worker_with_its_own_cause(rig):
+    worker, (event, *_) = rig.add_worker(), rig.next_stretch(1).transactions
+    rig.redis.set(rig.namespace.key(f"t:{event.id}"), b"not a record")
+    rig.send([event])
+    assert worker.wait(PATIENCE) == 1
+    assert "The worker crashed" in worker.err.read_text().splitlines()[-1]
+    assert "AttributeError" not in worker.err.read_text()
 
 
 def test_identities_and_labels_whose_transaction_never_comes_are_bounded(rig):

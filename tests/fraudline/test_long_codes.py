@@ -2,6 +2,9 @@
 
 import json
 import random
+import subprocess
+import sys
+import time
 
 import msgspec
 import numpy as np
@@ -13,9 +16,11 @@ from features.labels import LabelFeed
 from scoring.backtest import Backtest
 from scoring.bundle import Bundle, load_bundle
 from scoring.scorer import Scorer
+from stream.clients.lists import Entry, Lists
 from stream.clients.namespace import Namespace
 from tests.features.shop import save, text
 from tests.fraudline.test_agreement import score, train
+from tests.released import released_folder
 from tests.stream.in_process import run, send
 from tests.stream.running import assert_stream_equals, published, start_workers
 from tests.waiting import wait_for
@@ -111,3 +116,16 @@ def test_the_stream_keeps_long_codes_whenever_the_identity_comes(settings, names
         assert told["revision"] == (row["id"] == 2)
         for column in "seller", "device":
             assert told["fields"][column] == told["inputs"][column] == str(row[column])
+
+
+def test_a_list_entry_that_the_release_made_on_a_long_code_still_matches(settings, spawn, tmp_path):
+    path = save(tmp_path / "t.csv", text(rows := list(payments(10**9))))
+    bundle = train(tmp_path, path, settings=SETTINGS | {"links": [["seller"]]})
+    profile = load_bundle(bundle).manifest.profile
+    code = "from features.keys import key_of\nfrom features.profile import Profile\n"
+    code += f"print(key_of({profile!r}, 'seller', {{'seller': '1000000003'}}))"
+    value = int(subprocess.check_output([sys.executable, "-c", code], cwd=released_folder()))
+    Lists(Namespace(settings)).put(Entry("old", "block", "seller", value, "", "", "", time.time() + 3600))
+    send(settings, "transactions", [rows[0] | {"seller": 10**9 + 3}])
+    start_workers(spawn, settings, "--bundle", bundle)
+    assert wait_for(lambda: published(settings, "scores"), "the score")[0]["listed"]["entry"] == "old"

@@ -23,6 +23,7 @@ from stream.positions import Position
 from stream.reset import own_topics, reset
 from stream.server_process import free_ports
 from stream.settings import Settings
+from tests.servers.address import Address
 from tests.stream.messy import AMOUNT, ID, TIME, dumps
 from tests.stream.running import messages, page, published, start_workers
 from tests.waiting import wait_for
@@ -158,6 +159,9 @@ def test_doctor_reads_how_redis_is_set_up(settings, tmp_path):
         assert re.search(
             "warning redis: .*appendonly yes.*\nwarning redis: .*allkeys-lru", findings(settings)
         )
+        hiding = Address(server, lambda data: data.replace(b"maxmemory_policy", b"maxmemory_hidden"))
+        with hiding.listener:
+            assert "does not report it" in findings(settings.model_copy(update={"redis": hiding.url}))
         redis.config_set("maxmemory", "1gb")
         assert re.search("problem redis: .*Set it to noeviction", findings(settings))
         redis.config_set("maxmemory-policy", "noeviction", "appendonly", "yes")

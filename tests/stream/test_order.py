@@ -11,10 +11,13 @@ import pytest
 from confluent_kafka import Producer
 
 from features.clock import DAY
+from features.keys import key_of
+from features.profile import load_profile
+from stream.clients.lists import Entry, Lists
 from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
 from tests.stream.in_process import send
-from tests.stream.running import assert_stream_equals, backtest, latest, published, start_workers
+from tests.stream.running import assert_stream_equals, backtest, latest, page, published, start_workers
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.real_kafka
@@ -87,12 +90,14 @@ def payment(id_, **fields):
     return {ID: id_, TIME: 50 * DAY + id_, "TransactionAmt": 40, "card1": 7, "addr1": 9, "D1": 0} | fields
 
 
-def frauds_seen(cli, id_):
-    return sum(link["frauds"] for link in json.loads(cli("explain", id_, "--json").stdout)["links"][:1])
+def frauds_seen(settings, id_):
+    alert = wait_for(lambda: latest(published(settings, "alerts")).get(str(id_)), "the alert")
+    return sum(link["frauds"] for link in alert["links"][:1])
 
 
-def test_a_label_and_its_retraction_each_count_from_where_they_were_sent(settings, spawn, cli, bundle_path):
-    verdict = {ID: 1, "source": "verdict"}
+def test_a_label_and_its_retraction_each_count_from_where_they_were_sent(settings, spawn, bundle_path):
+    verdict, card = {ID: 1, "source": "verdict"}, key_of(load_profile(), "card1", {"card1": "7"})
+    Lists(Namespace(settings)).put(Entry("all", "block", "card1", card, "", "", "", time.time() + 3600))
     script = [
         ("transactions", payment(1)),
         ("transactions", payment(2)),
@@ -102,20 +107,37 @@ def test_a_label_and_its_retraction_each_count_from_where_they_were_sent(setting
         ("transactions", payment(4)),
         ("labels", verdict | {"retracted": True}),
         ("transactions", payment(5)),
+        ("labels", {ID: 1, "source": "issuer", "retracted": True}),
+        ("transactions", payment(6)),
+        ("labels", verdict | {LABEL: 1}),
     ]
     began = int(time.time() * 1000) - 1000
     for at, (topic, message) in enumerate(script):
         send(settings, topic, [message], [began + at], key="7")
     start_workers(spawn, settings, "--bundle", bundle_path)
-    wait_for(lambda: len(latest(published(settings, "scores"))) == 5, "the scores")
-    assert [frauds_seen(cli, id_) for id_ in (2, 3, 4, 5)] == [0, 1, 0, 1]
+    wait_for(lambda: len(latest(published(settings, "scores"))) == 6, "the scores")
+    assert [frauds_seen(settings, id_) for id_ in (2, 3, 4, 5, 6)] == [0, 1, 0, 1, 0]
 
     # A producer that stamps messages with their event time must not escape the labels for ever.
     namespace = Namespace(settings)
     wait_for(lambda: namespace.summary().count("drained") > began / 1000 + 1, "the topics to be drained")
-    send(settings, "transactions", [payment(6)], [began - 3_600_000], key="7")
-    wait_for(lambda: namespace.record("6"), "the last score")
-    assert frauds_seen(cli, 6) == 1
+    send(settings, "transactions", [payment(7)], [began - 3_600_000], key="7")
+    assert frauds_seen(settings, 7) == 1
+
+
+def test_labels_that_keep_coming_while_the_waiting_ones_go_first_are_each_read_once(
+    settings, spawn, bundle_path
+):
+    def labels(ids):
+        send(settings, "labels", [{ID: id_, LABEL: 0} for id_ in ids])
+
+    labels(range(6000))
+    send(settings, "transactions", [payment(1)])
+    worker, namespace = spawn("serve", "--bundle", bundle_path, "--batch-size", 20), Namespace(settings)
+    wait_for(lambda: namespace.redis.zcard(namespace.key("waiting")), "the first labels", 120)
+    labels(range(6000, 7503))
+    wait_for(lambda: namespace.redis.zcard(namespace.key("waiting")) == 7502, "every label")
+    wait_for(lambda: 'messages_total{topic="labels"} 7503.0' in page(worker, "/metrics")[1], "their count")
 
 
 def test_a_backlog_that_unpacks_to_two_gigabytes_is_drained_in_bounded_memory(settings, spawn, bundle_path):

@@ -30,19 +30,26 @@ DATED = replace(load_profile(), time_format="epoch_ms")
         pytest.param([70, 50], [0], id="the very first is in the future"),
         pytest.param([50, 45, 50], [], id="old ones"),
         pytest.param([50, 57, 57.01, 50], [], id="live traffic after a replay of old files"),
+        pytest.param([57, 57.6, 57.6, 57], [1, 2], id="months into the future"),
         pytest.param([40, 49.6, 50], [], id="a first message that is older than the training rows"),
     ],
 )
 def test_which_times_of_a_stream_are_outliers(years, wrong):
-    assert time_limits(DATED, TRAINED, NOW).outliers(np.array(years) * YEAR) == wrong
+    times = np.array(years) * YEAR
+    assert time_limits(DATED, TRAINED, NOW).outliers(times, np.full(len(times), NOW)) == wrong
+
+
+def test_live_traffic_that_is_read_again_months_later_is_still_right():
+    times = np.array([50, 56, 56.5]) * YEAR
+    assert time_limits(DATED, TRAINED, NOW).outliers(times, np.array([56, 56, 56.5]) * YEAR) == []
 
 
 def test_a_stream_may_move_as_far_as_the_wall_clock_did_and_a_time_range_decides_alone():
-    limits, later = time_limits(DATED, TRAINED, NOW), np.array([53.0 * YEAR])
-    assert limits.after(50 * YEAR, idle=DAY).outliers(later) == [0]
-    assert limits.after(50 * YEAR, idle=3 * YEAR).outliers(later) == []
+    limits, later = time_limits(DATED, TRAINED, NOW), (np.array([53.0 * YEAR]), np.array([NOW]))
+    assert limits.after(50 * YEAR, idle=DAY).outliers(*later) == [0]
+    assert limits.after(50 * YEAR, idle=3 * YEAR).outliers(*later) == []
     stated = time_limits(replace(DATED, time_range=(0, 4e12)), TRAINED, NOW).after(50 * YEAR, 0)
-    assert (stated.outliers(later), stated.earliest) == ([], -math.inf)
+    assert (stated.outliers(*later), stated.earliest) == ([], -math.inf)
 
 
 @pytest.mark.real_kafka

@@ -88,6 +88,9 @@ def test_a_released_bundle_and_namespace_go_on_serving(
     )
     send(settings, "identities", [{"TransactionID": bare, "DeviceInfo": "Windows"}])
     wait_for(lambda: space.record(bare).revision == 1, "the revision")
+    assert json.loads(run(namespace_env, "explain", early[-9]["TransactionID"], "--json"))["inputs"][
+        "card1"
+    ] == float(early[-9]["card1"])
 
     # Its lists and promotions have been made safe from a loss.
     space.redis.delete(*map(space.key, ("lists", "promotions", f"model:{model}")))
