@@ -59,11 +59,14 @@ class Control:
 
     def catch_up(self) -> None:
         """Brings Redis's copy up to date. Call it before a change, which must start from the latest one."""
-        ensure_topics(self._settings, only=["control"], patience=_PATIENCE)
+        self._ensure_topic()
         with closing(kafka.reader(self._settings)) as reader:
             self._redis.transaction(
                 lambda pipe: self._copy(reader, pipe), *map(self._key, (_PROMOTIONS, "lists"))
             )
+
+    def _ensure_topic(self) -> None:
+        ensure_topics(self._settings, only=["control"], patience=_PATIENCE)
 
     def _copy(self, reader: Consumer, pipe: Any) -> None:
         copied = self._namespace.summary().text("control")
@@ -117,6 +120,7 @@ class Control:
         return pieces
 
     def _send(self, changes: Changes) -> None:
+        self._ensure_topic()  # Else the broker might create it, and not compacted.
         sender = Sender(self._settings, kafka.TIMEOUT)
         for key, value in changes.items():
             sender.producer.produce(self.partition[0], value, key, partition=self.partition[1])
