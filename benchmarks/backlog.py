@@ -9,7 +9,7 @@ from statistics import median
 
 from benchmarks import workload
 from benchmarks.running import PEERS_PYTHON, Contender, environment, namespace, spread, table, worker
-from stream.clients.namespace import Namespace
+from stream.state.namespace import Namespace
 
 PEER_SECONDS = 8
 

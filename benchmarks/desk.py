@@ -18,7 +18,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from review.database import one
+from review.store.database import one
 from stream.clients.kafka import admin, producer
 from stream.clients.topics import ensure_topics
 from stream.settings import Settings

@@ -6,15 +6,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from features.files import TransactionFile
 from features.observed import Values
 from features.profile import load_profile
+from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest
 from scoring.scorer import Scored, Scorer
-from stream.clients.namespace import Namespace
-from stream.drift import DriftWatch
-from stream.embedded import RedisServer
+from stream.embedded.servers import RedisServer
 from stream.settings import Settings
+from stream.state.namespace import Namespace
+from stream.worker.drift import DriftWatch
 from training.recipe import Recipe
 from training.synth import synthesize
 from training.train import train

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from benchmarks.running import FRAUDLINE, environment, namespace, spread, table, timed, worker
-from stream.clients.namespace import Namespace
+from stream.state.namespace import Namespace
 from training.synth import synthesize
 
 READ = "import sys, pandas; rows = pandas.read_csv(sys.argv[1])"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from features.clock import DAY
-from features.known_fraud import KnownFraud, KnownFrauds, pack_links
+from features.families.frauds import KnownFraud, KnownFrauds, pack_links
 from features.labels import Spell
 from features.profile import load_profile
 

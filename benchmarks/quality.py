@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from features.clock import DAY
-from features.files import TransactionFile
 from features.profile import load_profile
+from ingest.files.transactions import TransactionFile
 from training.dataset import Dataset, read_dataset
-from training.evaluation import ALL, BLOCKLIST, NO_FEED, UNLISTED
-from training.figures import Figure, Tested, measure
+from training.evaluation.held_out import ALL, BLOCKLIST, NO_FEED, UNLISTED
+from training.evaluation.metrics import Figure, Tested, measure
 from training.recipe import Recipe
 from training.train import Trained, train, train_on
 

@@ -15,10 +15,10 @@ import psutil
 from confluent_kafka import OFFSET_END
 
 from stream.clients import kafka
-from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
-from stream.reset import reset
 from stream.settings import INPUTS, Settings
+from stream.state.namespace import Namespace
+from stream.tools.reset import reset
 from tests.waiting import wait_for
 
 PEERS_PYTHON = ".cache/peers/bin/python"

@@ -4,7 +4,7 @@ from itertools import islice
 
 from benchmarks import workload
 from benchmarks.running import namespace, table, worker
-from stream.clients.namespace import Namespace
+from stream.state.namespace import Namespace
 
 STEPS = 12
 

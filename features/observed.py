@@ -7,9 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from features import fraud_ages, known_fraud
 from features.clock import DAY, HOUR, span_words
-from features.history import History
+from features.families import fraud_ages
+from features.families import frauds as known_fraud
+from features.families.history import History
 from features.keys import Codes, Keys, describe, subject
 from features.profile import Profile, Schema, Split, column_of
 from features.rows import Doubles, Floats, Integers, Rows

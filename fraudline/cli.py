@@ -8,7 +8,7 @@ import typer
 
 from features.errors import BadInput, Failure
 from fraudline import commands
-from stream.server_process import unwinding_on_signals
+from stream.embedded.process import unwinding_on_signals
 
 app = typer.Typer(
     help="A streaming fraud detector: transactions in on Kafka, explained alerts out. Try: fraudline demo",
@@ -29,7 +29,7 @@ def main() -> None:
         _fail(str(error), 2 if isinstance(error, BadInput) else 1)
     except Exception as error:
         # Only a command that has failed pays for this import.
-        from stream.outages import OUTAGES, outage_words
+        from stream.errors import OUTAGES, outage_words
 
         if not isinstance(error, OUTAGES):
             raise

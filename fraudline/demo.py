@@ -13,21 +13,21 @@ from pathlib import Path
 import numpy as np
 
 from features.errors import Failure
-from features.files import TransactionFile
 from features.labels import LabelFeed
 from features.profile import Profile
 from fraudline.alert_table import AlertTable
 from fraudline.inputs import open_file
 from fraudline.terminal import progress, say
+from ingest.files.transactions import TransactionFile
 from scoring.scorer import Scorer
-from stream.alerts import read_alerts
-from stream.backfill import backfill
-from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
-from stream.embedded import embedded_servers
-from stream.replay import Pace, Replay, Replayed
-from stream.server_process import ServerProcess, free_ports
+from stream.embedded.process import ServerProcess, free_ports
+from stream.embedded.servers import embedded_servers
 from stream.settings import load_settings
+from stream.state.namespace import Namespace
+from stream.tools.alerts import read_alerts
+from stream.tools.backfill import backfill
+from stream.tools.replay import Pace, Replay, Replayed
 from training.recipe import Recipe
 from training.synth import synthesize
 from training.train import train

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from features.clock import duration, span_words
 from features.errors import BadInput
-from features.files import TransactionFile, read_labels
 from features.labels import LabelFeed
 from features.profile import Profile
 from features.time_limits import time_limits
 from fraudline.terminal import plain, say
+from ingest.files.transactions import TransactionFile, read_labels
 from scoring.bundle import Manifest
 
 

@@ -8,10 +8,10 @@ from features.clock import span_words
 from features.errors import BadInput
 from fraudline.terminal import plain
 from scoring.drift import FEWEST
-from stream.challenger import Comparison
-from stream.clients.namespace import Namespace
-from stream.drift import Window
-from stream.models import Models
+from stream.state.models import Models
+from stream.state.namespace import Namespace
+from stream.tools.challenger import Comparison
+from stream.worker.drift import Window
 
 
 def _table(rows: Sequence[Sequence[str]], sides: str) -> str:

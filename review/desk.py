@@ -12,9 +12,9 @@ from redis import RedisError
 from features.clock import Clock
 from features.errors import Failure
 from features.profile import Profile
-from review.database import Database, fact, set_fact
-from stream.clients.namespace import Namespace
+from review.store.database import Database, fact, set_fact
 from stream.settings import Settings
+from stream.state.namespace import Namespace
 
 log = logging.getLogger(__name__)
 

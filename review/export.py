@@ -8,8 +8,8 @@ from itertools import islice
 from sqlite3 import Connection
 
 from features.clock import Clock
-from review.cases import OUTCOME
-from review.queue import View
+from review.store.cases import OUTCOME
+from review.store.queue import View
 from stream.messages import decode_alert
 
 Rows = Iterator[Sequence[object]]

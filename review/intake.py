@@ -16,10 +16,10 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient
 
-from review.cases import Arrival, take_in
-from review.database import fact, one, set_fact
 from review.desk import Desk
-from review.verdicts import record
+from review.store.cases import Arrival, take_in
+from review.store.database import fact, one, set_fact
+from review.store.verdicts import record
 from stream.clients.kafka import TIMEOUT, admin, consumer
 from stream.clients.topics import ensure_topics
 

@@ -18,11 +18,11 @@ from yarl import URL
 
 from features.errors import Failure
 from review.access import Access
-from review.database import Database
 from review.desk import Desk
 from review.intake import read_alerts
 from review.outbox import send_labels
 from review.pages import casework, lists, records
+from review.store.database import Database
 from review.visit import Missing, Visit
 from stream.settings import Settings
 

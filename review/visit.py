@@ -10,12 +10,12 @@ from multidict import MultiDict
 
 from features.clock import span_words
 from features.errors import BadInput, Failure
-from review import queue, verdicts
 from review.access import NAME_LENGTH, Access
-from review.database import one
 from review.desk import Desk
 from review.export import moment
-from review.overview import precision
+from review.store import queue, verdicts
+from review.store.database import one
+from review.store.overview import precision
 from stream.messages import decode_alert
 
 NOTE_LENGTH = 2000

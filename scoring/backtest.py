@@ -4,9 +4,9 @@ from itertools import compress
 
 import numpy as np
 
-from features.history import History, States, latest_times
+from features.families.frauds import KnownFraud, KnownFrauds, pack_links
+from features.families.history import History, States, latest_times
 from features.keys import Keys
-from features.known_fraud import KnownFraud, KnownFrauds, pack_links
 from features.labels import LabelFeed, spells
 from features.observed import Observed
 from features.profile import Profile

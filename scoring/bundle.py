@@ -15,8 +15,8 @@ from features.clock import DAY
 from features.encoders import Feature, Table
 from features.errors import BadInput
 from features.profile import Profile, Schema
+from scoring.decision import Calibration, Policy
 from scoring.drift import Reference
-from scoring.policy import Calibration, Policy
 
 FORMAT = 2
 READABLE = (1, FORMAT)

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from features import history, known_fraud
 from features.clock import span_words
+from features.families import frauds as known_fraud
+from features.families import history
+from features.families.frauds import KnownFrauds
 from features.keys import describe
-from features.known_fraud import KnownFrauds
 from features.profile import CLIENT
 from features.values import public_id
-from scoring.decisions import Alert, Client, ClientHistory, Link, Reason, Score
+from scoring.outputs import Alert, Client, ClientHistory, Link, Reason, Score
 from scoring.scorer import Scored, Scorer
 
 REASONS = 5

@@ -11,7 +11,7 @@ from features.labels import Report
 from features.profile import Schema
 from features.rows import Integers, Mask, Rows, Tokens
 from features.values import public_id
-from scoring.decisions import Alert, Listed, Score
+from scoring.outputs import Alert, Listed, Score
 
 
 class Waiting(msgspec.Struct, array_like=True, gc=False):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from features.chunks import ahead
 from features.clock import DAY, span_words
 from features.errors import BadInput
-from features.files import TransactionFile
 from features.labels import LabelFeed
-from features.outputs import as_cell
+from ingest.files.chunks import ahead
+from ingest.files.transactions import TransactionFile
+from ingest.writing.staging import as_cell
 from scoring.backtest import Backtest
 from scoring.bundle import Manifest
 from scoring.scorer import Scored, Scorer

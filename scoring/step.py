@@ -7,15 +7,15 @@ from itertools import count
 
 import numpy as np
 
-from features.decoding import Rejected
-from features.history import States
-from features.known_fraud import KnownFraud, KnownFrauds, client_link, pack_links
+from features.families.frauds import KnownFraud, KnownFrauds, client_link, pack_links
+from features.families.history import States
 from features.labels import Report, add_report, spells
 from features.observed import Observed
 from features.rows import Doubles, Integers, Rows
 from features.time_limits import TimeLimits
+from ingest.messages.decoder import Rejected
 from scoring import recent
-from scoring.decisions import Listed
+from scoring.outputs import Listed
 from scoring.reasons import explain
 from scoring.records import Record, from_waiting, identity_hashes, to_waiting
 from scoring.scorer import Scored, Scorer

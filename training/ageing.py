@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from features import fraud_ages
 from features.clock import DAY
 from features.encoders import Feature
+from features.families import fraud_ages
 from training.dataset import Dataset
 from training.recipe import Recipe
 from training.splits import Split
@@ -29,7 +29,7 @@ def history_features(data: Dataset, split: Split) -> dict[str, Feature]:
 
 
 def known_fraud_features(data: Dataset, split: Split, recipe: Recipe) -> dict[str, Feature]:
-    """The sources of known fraud that a model may have. `features/fraud_ages.py` tells why just these.
+    """The sources of known fraud that a model may have. `features/families/fraud_ages.py` tells why just these.
 
     A fraud older than the fitting rows go back reads as none, except on a key where fraud was seen to last.
     """

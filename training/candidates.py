@@ -8,15 +8,15 @@ from features.encoders import Encoder, Feature, Table
 from features.profile import CLIENT
 from features.rows import Floats, Integers
 from training.ageing import LIFELONG, history_features, known_fraud_features
-from training.blocks import reduce_blocks
 from training.dataset import Dataset
-from training.encoding import fit_encoders, past_only
 from training.examples import Examples, examples_of
 from training.fitting import with_gaps
 from training.leaks import refuse_leaks
-from training.methods import Report
+from training.methods.blocks import reduce_blocks
+from training.methods.encoding import fit_encoders, past_only
+from training.methods.names import Report
+from training.methods.selection import select
 from training.recipe import Recipe
-from training.selection import select
 from training.splits import Split, split_rows
 
 TOO_SHORT = "too few training rows come after the first reported fraud"

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from features import known_fraud
 from features.encoders import Encoder
 from features.errors import BadInput
-from features.files import Chunk, TransactionFile
-from features.known_fraud import KnownFraud, KnownFrauds
+from features.families import frauds as known_fraud
+from features.families.frauds import KnownFraud, KnownFrauds
 from features.labels import LabelFeed, spells, stands
 from features.observed import Sources, Values
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Mask
+from ingest.files.transactions import Chunk, TransactionFile
 from scoring.backtest import Backtest, frauds_among
-from training.methods import Report
+from training.methods.names import Report
 from training.recipe import Recipe
 
 _PIECE = 8192

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from features import known_fraud
 from features.clock import DAY
-from features.known_fraud import KnownFraud
+from features.families import frauds as known_fraud
+from features.families.frauds import KnownFraud
 from features.rows import Floats, Integers
 from training.dataset import Dataset
+from training.methods.selection import sample
 from training.recipe import Recipe
-from training.selection import sample
 
 SHARES = {"own": 0.4, "faster": 0.2, "slower": 0.1, "thin": 0.05, "stopped": 0.05, "none": 0.2}
 FRAUD_COPIES, COPIES = 5, 3

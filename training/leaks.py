@@ -4,8 +4,8 @@ import numpy as np
 
 from features.errors import BadInput
 from features.rows import Floats, Integers, Mask
-from features.tables import listed
 from features.values import LONG
+from ingest.files.table import listed
 from training.dataset import Dataset
 
 RECALL, FALSE_POSITIVES = 0.9, 0.002

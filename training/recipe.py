@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from features.clock import DAY
 from features.errors import BadInput
 from features.labels import LabelFeed, Report
-from training.methods import Encoding, Imbalance, Reduction, Selection
+from training.methods.names import Encoding, Imbalance, Reduction, Selection
 
 FAMILIES = {"history": "history:", "labels": "known:", "client": "key:"}
 """What `without` can name, and how the names of its sources begin."""

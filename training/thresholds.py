@@ -4,7 +4,7 @@ import numpy as np
 
 from features.clock import DAY, HOUR
 from features.rows import Doubles, Floats
-from scoring.policy import Calibration, Policy
+from scoring.decision import Calibration, Policy
 from training.recipe import Recipe
 
 

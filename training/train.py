@@ -7,20 +7,20 @@ import msgspec
 import numpy as np
 
 from features.clock import DAY
-from features.files import TransactionFile
 from features.rows import Doubles, Floats, Integers
+from ingest.files.transactions import TransactionFile
 from scoring.booster import xgboost
 from scoring.bundle import MODEL, Bundle, Manifest, seal
 from training.candidates import TOO_SHORT, Prepared, prepare
 from training.dataset import Dataset, read_dataset
-from training.evaluation import Evaluation, evaluate
+from training.drift_reference import drift_reference
+from training.evaluation.held_out import Evaluation, evaluate
+from training.evaluation.metrics import Tested
 from training.examples import examples_of
-from training.figures import Tested
 from training.fitting import Labelled, check_params, fit, gains, parameters, with_gaps
-from training.imbalance import rebalance
-from training.methods import Report
+from training.methods.imbalance import rebalance
+from training.methods.names import Report
 from training.recipe import Recipe
-from training.reference import drift_reference
 from training.thresholds import calibrate, choose_policy
 
 

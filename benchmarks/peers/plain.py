@@ -13,7 +13,7 @@ import pandas as pd
 import redis
 import xgboost
 
-from features.known_fraud import KnownFraud, KnownFrauds, pack_links
+from features.families.frauds import KnownFraud, KnownFrauds, pack_links
 from features.labels import Report, spells
 from features.observed import Observed
 from features.rows import Rows, Tokens

@@ -22,8 +22,8 @@ def alerts(
     """Show alerts as they come."""
     from fraudline.alert_table import AlertTable
     from fraudline.terminal import say
-    from stream.alerts import read_alerts
     from stream.settings import load_settings
+    from stream.tools.alerts import read_alerts
 
     settings = load_settings(kafka=kafka, namespace=namespace)
     table = AlertTable()

@@ -31,9 +31,9 @@ def backfill(
     from fraudline.terminal import progress
     from scoring.bundle import load_bundle
     from scoring.scorer import Scorer
-    from stream import backfill as loading
-    from stream.clients import namespace as spaces
     from stream.settings import load_settings
+    from stream.state import namespace as spaces
+    from stream.tools import backfill as loading
 
     space = spaces.Namespace(load_settings(redis=redis, namespace=namespace))
     scorer = Scorer(load_bundle(bundle))

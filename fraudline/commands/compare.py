@@ -28,10 +28,10 @@ def compare(
 ) -> None:
     """Train with each method, and compare quality and cost."""
     from features.clock import duration
-    from features.files import TransactionFile
     from features.profile import load_profile
-    from training import compare as comparing
+    from ingest.files.transactions import TransactionFile
     from training.dataset import read_dataset
+    from training.evaluation import compare as comparing
     from training.recipe import Recipe
 
     tables = dict.fromkeys((only or "").replace(",", " ").split() or comparing.TABLES)

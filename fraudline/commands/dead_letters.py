@@ -11,8 +11,8 @@ from features.errors import BadInput, Failure
 from fraudline.options import Kafka, Namespace, Redis
 
 if TYPE_CHECKING:
-    from stream.dead_letters import Letter
     from stream.settings import Settings
+    from stream.tools.dead_letters import Letter
 
 app = typer.Typer()
 letters = typer.Typer(rich_markup_mode=None)
@@ -100,10 +100,10 @@ def export(
     """Write them as JSON Lines, to mend and resend."""
     from contextlib import ExitStack
 
-    from features.outputs import staged
     from fraudline.terminal import say
-    from stream.dead_letters import made_whole
-    from stream.letter_file import letter_line
+    from ingest.writing.staging import staged
+    from stream.tools.dead_letter_file import letter_line
+    from stream.tools.dead_letters import made_whole
 
     settings = _settings(context, kafka=kafka, namespace=namespace)
     if out and (out.is_file() or out.is_dir()):
@@ -133,10 +133,10 @@ def resend(
 ) -> None:
     """Send the mended ones back to their topics. A transaction counts once, however often it is sent."""
     from fraudline.terminal import plain, say
-    from stream import dead_letters
-    from stream.clients import namespace as spaces
-    from stream.letter_file import read_lines
-    from stream.replay import served_manifest
+    from stream.state import namespace as spaces
+    from stream.tools import dead_letters
+    from stream.tools.dead_letter_file import read_lines
+    from stream.tools.replay import served_manifest
 
     settings = _settings(context, kafka=kafka, redis=redis, namespace=namespace)
     lines = read_lines(file, settings)
@@ -161,7 +161,7 @@ def _settings(context: typer.Context, **flags: str | None) -> "Settings":
 
 def _chosen(settings: "Settings", causes: list[str] | None, since: str | None) -> Iterator["Letter"]:
     from features.clock import duration
-    from stream.dead_letters import read_letters
+    from stream.tools.dead_letters import read_letters
 
     return read_letters(settings, causes or (), duration(since) if since else None)
 

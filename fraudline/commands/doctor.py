@@ -24,8 +24,8 @@ def doctor(
     It looks at the servers, the model, the workers and recent messages.
     """
     from fraudline.terminal import plain
-    from stream.doctor import Doctor
     from stream.settings import load_settings
+    from stream.tools.doctor import Doctor
 
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
     failed = []

@@ -8,7 +8,7 @@ from fraudline.options import Namespace, Redis
 from fraudline.terminal import plain
 
 if TYPE_CHECKING:
-    from stream.explain import Explanation
+    from stream.tools.explain import Explanation
 
 app = typer.Typer()
 
@@ -23,9 +23,9 @@ def explain(
     """Show the reasons for any recent transaction's score."""
     import msgspec
 
-    from stream.clients import namespace as spaces
-    from stream.explain import explanation
     from stream.settings import load_settings
+    from stream.state import namespace as spaces
+    from stream.tools.explain import explanation
 
     found = explanation(spaces.Namespace(load_settings(redis=redis, namespace=namespace)), id_)
     print(msgspec.json.encode(found).decode() if as_json else "\n".join(map(plain, _lines(found))))

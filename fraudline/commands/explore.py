@@ -18,11 +18,11 @@ def explore(
     profile: ProfilePath = None,
 ) -> None:
     """Write a report on the data, as one offline HTML file."""
-    from features.files import TransactionFile
-    from features.outputs import staged
     from features.profile import load_profile
-    from training.explore import survey
-    from training.explore_report import write_explore_report
+    from ingest.files.transactions import TransactionFile
+    from ingest.writing.staging import staged
+    from training.reports.data_report import write_explore_report
+    from training.reports.survey import survey
 
     if out.is_dir() or (out.is_file() and out.stat().st_size and out.suffix.lower() not in (".html", ".htm")):
         raise BadInput(

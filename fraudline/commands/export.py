@@ -29,12 +29,12 @@ def export(
 ) -> None:
     """Write the input topics as files that `train` reads."""
     from features.clock import DAY, duration
-    from features.outputs import staged
     from features.profile import load_profile
-    from stream import export as exporting
-    from stream.clients import namespace as spaces
-    from stream.replay import served_manifest
+    from ingest.writing.staging import staged
     from stream.settings import INPUTS, load_settings
+    from stream.state import namespace as spaces
+    from stream.tools import export as exporting
+    from stream.tools.replay import served_manifest
 
     # An earlier export may hold the only copy of what retention has removed since.
     if out.exists() and (not out.is_dir() or any(out.iterdir())):

@@ -12,9 +12,9 @@ def migrate(redis: Redis = None, namespace: Namespace = None) -> None:
     It can be interrupted, and is harmless if there is nothing to do. Workers also do this when they start.
     """
     from fraudline.terminal import progress
-    from stream import migration
-    from stream.clients import namespace as spaces
     from stream.settings import load_settings
+    from stream.state import migration
+    from stream.state import namespace as spaces
 
     space = spaces.Namespace(load_settings(redis=redis, namespace=namespace))
     with progress() as report:

@@ -9,8 +9,8 @@ from fraudline.options import Kafka, Namespace, Redis
 from fraudline.terminal import progress, say
 
 if TYPE_CHECKING:
-    from stream.clients import namespace as spaces
-    from stream.models import Models
+    from stream.state import namespace as spaces
+    from stream.state.models import Models
 
 app = typer.Typer()
 model = typer.Typer(help="Push, promote, roll back and watch the models kept in Redis.", no_args_is_help=True)
@@ -20,9 +20,9 @@ Json = Annotated[bool, Option("--json", help="One JSON object.")]
 
 
 def _open(**flags: str | None) -> tuple["spaces.Namespace", "Models"]:
-    from stream.clients import namespace as spaces
-    from stream.models import Models
     from stream.settings import load_settings
+    from stream.state import namespace as spaces
+    from stream.state.models import Models
 
     space = spaces.Namespace(load_settings(**flags))
     return space, Models(space)
@@ -99,7 +99,7 @@ def drift(as_json: Json = False, redis: Redis = None, namespace: Namespace = Non
     import msgspec
 
     from fraudline.model_text import drift_text
-    from stream.drift import read_window
+    from stream.worker.drift import read_window
 
     space, models = _open(redis=redis, namespace=namespace)
     if not (ids := models.serving()):
@@ -123,7 +123,7 @@ def compare(
     import msgspec
 
     from fraudline.model_text import comparison_text
-    from stream import challenger as joining
+    from stream.tools import challenger as joining
 
     space, _ = _open(kafka=kafka, redis=redis, namespace=namespace)
     if not (profile := space.profile()):

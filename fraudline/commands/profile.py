@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from features.errors import BadInput
-from features.outputs import staged
 from fraudline.options import File, Identity
 from fraudline.terminal import say
+from ingest.writing.staging import staged
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ def profile(
     out: Annotated[Path | None, typer.Option(metavar="TOML", help="A new file.  [default: print it]")] = None,
 ) -> None:
     """Draft a profile, which says what your columns mean."""
-    from features.drafting import draft
+    from ingest.drafting import draft
 
     if out is None:
         print(draft(file, identity), end="")

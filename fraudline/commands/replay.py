@@ -39,9 +39,9 @@ def replay(
     from fraudline.inputs import check_times, label_feed, open_file
     from fraudline.terminal import progress, say
     from scoring.bundle import load_bundle
-    from stream.clients import namespace as spaces
-    from stream.replay import Pace, Replay, served_manifest
     from stream.settings import load_settings
+    from stream.state import namespace as spaces
+    from stream.tools.replay import Pace, Replay, served_manifest
 
     if (rate is not None and speed is not None) or not all(p > 0 for p in (rate, speed) if p is not None):
         raise BadInput("Give either --rate or --speed, with a number above 0.")

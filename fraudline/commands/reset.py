@@ -20,9 +20,9 @@ def reset(
 ) -> None:
     """Delete one namespace's state, models, topics and offsets."""
     from fraudline.terminal import plain
-    from stream import reset as clearing
-    from stream.clients import namespace as spaces
     from stream.settings import load_settings
+    from stream.state import namespace as spaces
+    from stream.tools import reset as clearing
 
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
     if not yes:

@@ -32,13 +32,13 @@ def score(
     """Score a file in time order, as the stream would."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from features.outputs import staged
     from fraudline.inputs import check_times, label_feed, open_file
     from fraudline.terminal import plain, progress, say
+    from ingest.writing.staging import staged
     from scoring.bundle import load_bundle
-    from scoring.rehearsal import settle_memory
     from scoring.score_file import backtest, check_history, write_scores
     from scoring.scorer import Scorer
+    from scoring.warm_up import settle_memory
 
     if history_identity and not history:
         raise BadInput("--history-identity needs --history.")

@@ -38,10 +38,10 @@ def serve(
 ) -> None:
     """Run a worker: score transactions and publish alerts."""
     from scoring.bundle import load_bundle
-    from stream import app as faust_app
-    from stream.logs import start_logging
-    from stream.positions import Start
     from stream.settings import load_settings
+    from stream.worker import app as faust_app
+    from stream.worker.logs import start_logging
+    from stream.worker.positions import Start
 
     given = {"group": group, "batch_size": batch_size, "http_host": http_host, "http_port": http_port}
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace, **given)

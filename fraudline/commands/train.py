@@ -8,7 +8,7 @@ from typer import Option
 from features.errors import BadInput
 from fraudline.options import File, Identity, Labels, ProfilePath
 from fraudline.terminal import progress, say
-from training.methods import Encoding, Imbalance, Reduction, Selection
+from training.methods.names import Encoding, Imbalance, Reduction, Selection
 
 app = typer.Typer()
 
@@ -60,13 +60,13 @@ def train(
 ) -> None:
     """Train a bundle on labelled rows, and test it on later ones."""
     from features.clock import duration
-    from features.files import TransactionFile, read_labels
-    from features.outputs import staged
     from features.profile import load_profile
+    from ingest.files.transactions import TransactionFile, read_labels
+    from ingest.writing.staging import staged
     from training import train as training
-    from training.model_report import write_model_report
     from training.recipe import PAPER, Recipe
-    from training.summary import summary, test_days
+    from training.reports.model_report import write_model_report
+    from training.reports.summary import summary, test_days
 
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")

@@ -7,8 +7,8 @@ from aiohttp import web
 
 from features.errors import BadInput
 from features.values import text_of
-from review import cases, queue, verdicts
-from review.database import one
+from review.store import cases, queue, verdicts
+from review.store.database import one
 from review.visit import Missing, Visit, redirect
 
 

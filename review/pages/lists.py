@@ -9,11 +9,11 @@ from features.clock import DAY, HOUR, span_words
 from features.errors import BadInput, Failure
 from features.keys import as_fields, describe, key_of
 from features.profile import CLIENT, Profile
-from review import queue, verdicts
+from review.store import queue, verdicts
 from review.visit import Visit, redirect
-from stream.clients.control import Control
-from stream.clients.lists import Entry, Lists
 from stream.messages import decode_alert
+from stream.state.control import Control
+from stream.state.lists import Entry, Lists
 
 LIFETIMES = (HOUR, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY)
 

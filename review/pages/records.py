@@ -7,9 +7,10 @@ from sqlite3 import Connection
 
 from aiohttp import web
 
-from review import export, queue, verdicts
+from review import export
 from review.access import NAME_LENGTH, keep_name
-from review.overview import overview
+from review.store import queue, verdicts
+from review.store.overview import overview
 from review.visit import Visit, redirect
 
 

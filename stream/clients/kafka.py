@@ -21,7 +21,7 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
 from features.errors import BadInput, Failure
-from stream.outages import Unreachable
+from stream.errors import Unreachable
 from stream.settings import Settings, Topic
 
 TIMEOUT = 10.0

@@ -11,7 +11,7 @@ from features.clock import DAY
 from features.errors import BadInput
 from features.profile import Profile
 from stream.clients.kafka import TIMEOUT, reach
-from stream.outages import Unreachable
+from stream.errors import Unreachable
 from stream.settings import INPUTS, TOPICS, Settings, Topic
 
 GRACE = 30 * DAY

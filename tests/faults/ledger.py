@@ -5,8 +5,8 @@ from collections import Counter
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, TopicPartition
 
-from features import history
-from features.history import History
+from features.families import history
+from features.families.history import History
 from features.keys import Keys
 from stream.clients import kafka
 from tests.faults.traffic import DAY

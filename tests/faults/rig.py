@@ -10,11 +10,11 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from scoring.bundle import load_bundle
 from stream.clients import kafka
-from stream.clients.namespace import Namespace
 from stream.clients.sender import Sender
 from stream.clients.topics import ensure_topics
-from stream.embedded import RedisServer
+from stream.embedded.servers import RedisServer
 from stream.settings import INPUTS, Settings
+from stream.state.namespace import Namespace
 from tests import commands
 from tests.faults.ledger import Ledger
 from tests.stream.running import page

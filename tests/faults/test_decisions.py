@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from features.keys import key_of
 from scoring.bundle import MODEL, load_bundle, seal
-from stream.clients.lists import Entry, Lists
-from stream.models import Models
+from stream.state.lists import Entry, Lists
+from stream.state.models import Models
 from tests.faults.traffic import Event
 
 

@@ -10,7 +10,7 @@ from stream.clients import kafka
 from stream.clients.redis import connect
 from stream.clients.sender import Sender
 from stream.clients.topics import read_configs, retention
-from stream.embedded import RedisServer
+from stream.embedded.servers import RedisServer
 from stream.settings import INPUTS
 from tests.faults.rig import PATIENCE
 from tests.faults.test_losses import last_words

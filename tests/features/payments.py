@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from features.decoding import Decoder
 from features.labels import LabelFeed
 from features.observed import Sources
 from features.profile import Profile
+from ingest.messages.decoder import Decoder
 from scoring.backtest import Backtest
 
 PROFILE = Profile(

@@ -8,8 +8,8 @@ import pytest
 
 from features.errors import BadInput
 from scoring.bundle import load_bundle
-from stream.clients.namespace import Namespace
-from tests.features.shop import FORMS, SETTINGS, orders, save, text
+from stream.state.namespace import Namespace
+from tests.ingest.shop import FORMS, SETTINGS, orders, save, text
 from tests.stream.in_process import run
 from tests.stream.running import assert_stream_equals, messages, published, start_workers
 
@@ -119,8 +119,8 @@ def test_a_profile_with_no_text_or_identity_columns_serves(settings, namespace_e
 def test_a_bad_value_late_in_the_file_says_what_has_gone_in(
     command, bundle, settings, namespace_env, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("features.delimited.BLOCK", 1 << 16)
-    monkeypatch.setattr("stream.backfill._BATCH", 1000)
+    monkeypatch.setattr("ingest.files.delimited.BLOCK", 1 << 16)
+    monkeypatch.setattr("stream.tools.backfill._BATCH", 1000)
     rows = list(orders(6000))
     rows[-1]["V2"], rows[-1]["V10"] = "n/a", "n/a"
     path = save(tmp_path / "late.csv", text(rows))

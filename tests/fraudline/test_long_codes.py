@@ -11,15 +11,15 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from features.files import TransactionFile
 from features.labels import LabelFeed
+from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest
 from scoring.bundle import Bundle, load_bundle
 from scoring.scorer import Scorer
-from stream.clients.lists import Entry, Lists
-from stream.clients.namespace import Namespace
-from tests.features.shop import save, text
+from stream.state.lists import Entry, Lists
+from stream.state.namespace import Namespace
 from tests.fraudline.test_agreement import score, train
+from tests.ingest.shop import save, text
 from tests.released import released_folder
 from tests.stream.in_process import run, send
 from tests.stream.running import assert_stream_equals, published, start_workers

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from tests.features.shop import save, text
-from tests.features.test_drafting import handbook_rows
+from tests.ingest.shop import save, text
+from tests.ingest.test_drafting import handbook_rows
 
 
 def test_score_agrees_on_a_clean_file_and_its_other_forms(cli, made_up, bundle_path, tmp_path):

@@ -9,9 +9,9 @@ from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
 from review.access import Access
-from review.database import Database
 from review.desk import Desk
 from review.server import make_app
+from review.store.database import Database
 from tests.review.visitor import Visitor
 
 

@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from review.cases import Arrival, take_in
+from review.store.cases import Arrival, take_in
 
 
 def alert(id_, client=None, amount=100.0, score=0.5, partial=False, **changes):

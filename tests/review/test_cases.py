@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from features.errors import BadInput
-from review import queue, verdicts
-from review.database import Database
-from review.overview import overview
+from review.store import queue, verdicts
+from review.store.database import Database
+from review.store.overview import overview
 from tests.review.made_up import alert, store
 
 

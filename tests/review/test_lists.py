@@ -6,7 +6,7 @@ import pytest
 from features.keys import key_of
 from features.profile import Profile, load_profile
 from features.values import conceal
-from stream.clients.lists import Lists
+from stream.state.lists import Lists
 from tests.review.made_up import alert, store
 
 CARD = "/lists/new?key=card1"

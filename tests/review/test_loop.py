@@ -8,9 +8,9 @@ from playwright.sync_api import expect
 
 from features.labels import in_force
 from stream.clients.kafka import producer, read_topic
-from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
 from stream.messages import decode_alert
+from stream.state.namespace import Namespace
 from tests.review.keyboard import go, sign_in
 from tests.review.visitor import address_of
 from tests.waiting import wait_for

@@ -9,11 +9,11 @@ import pytest
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from features.profile import load_profile
-from review.database import fact, one
 from review.intake import read_alerts
+from review.store.database import fact, one
 from stream.clients.kafka import admin, consumer, producer
-from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
+from stream.state.namespace import Namespace
 from tests.review.made_up import alert, store
 from tests.review.visitor import Visitor, address_of
 from tests.waiting import wait_for

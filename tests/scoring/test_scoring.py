@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xgboost
 
-from features.files import TransactionFile
 from features.labels import LabelFeed
+from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest
 from scoring.bundle import MODEL, load_bundle
 from scoring.scorer import Scorer

@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 
 from features.errors import Failure
-from features.outputs import staged
-from stream.server_process import LOOPBACK, ServerProcess, free_ports
+from ingest.writing.staging import staged
+from stream.embedded.process import LOOPBACK, ServerProcess, free_ports
 
 POM = Path(__file__).with_name("pom.xml")
 JARS = Path(__file__).parents[2] / ".cache" / f"kafka-{zlib.crc32(POM.read_bytes()):08x}"

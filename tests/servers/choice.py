@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from features.errors import BadInput, Failure
-from stream.embedded import RedisServer, embedded_servers
-from stream.server_process import unwinding_on_signals
+from stream.embedded.process import unwinding_on_signals
+from stream.embedded.servers import RedisServer, embedded_servers
 from tests.servers import apache_kafka, containers
 
 REAL_KINDS = {

@@ -7,7 +7,7 @@ import docker
 from testcontainers.core.container import DockerContainer
 from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
-from stream.server_process import LOOPBACK, free_ports
+from stream.embedded.process import LOOPBACK, free_ports
 
 KAFKA_IMAGE = "apache/kafka:4.1.2"
 REDIS_IMAGE = "redis:7.4"

@@ -9,8 +9,8 @@ import urllib.request
 import pytest
 
 from stream.clients.kafka import read_topic
-from stream.clients.namespace import Namespace
 from stream.clients.topics import ensure_topics
+from stream.state.namespace import Namespace
 from tests.waiting import wait_for
 
 

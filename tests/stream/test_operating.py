@@ -13,16 +13,16 @@ import numpy as np
 import pytest
 from confluent_kafka import TopicPartition
 
-from stream import metrics
 from stream.clients import kafka
-from stream.clients.namespace import Namespace, offset_field
 from stream.clients.topics import ensure_topics
-from stream.doctor import Doctor
-from stream.embedded import RedisServer
-from stream.positions import Position
-from stream.reset import own_topics, reset
-from stream.server_process import free_ports
+from stream.embedded.process import free_ports
+from stream.embedded.servers import RedisServer
 from stream.settings import Settings
+from stream.state.namespace import Namespace, offset_field
+from stream.tools.doctor import Doctor
+from stream.tools.reset import own_topics, reset
+from stream.worker import metrics
+from stream.worker.positions import Position
 from tests.servers.address import Address
 from tests.stream.messy import AMOUNT, ID, TIME, dumps
 from tests.stream.running import messages, page, published, start_workers

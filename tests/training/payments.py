@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from features.clock import DAY
-from features.files import TransactionFile
 from features.labels import LabelFeed
 from features.profile import Profile
+from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest
 from scoring.scorer import Scorer
 from training.recipe import Recipe

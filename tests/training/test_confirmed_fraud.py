@@ -9,7 +9,7 @@ import pytest
 
 from features.clock import DAY
 from features.encoders import Encoder
-from features.known_fraud import KnownFraud, pack_links
+from features.families.frauds import KnownFraud, pack_links
 from features.labels import Spell
 from scoring.scorer import Scorer
 from tests.training.payments import PROFILE, opened, trained_on

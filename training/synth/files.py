@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from features.errors import BadInput
-from features.outputs import staged
+from ingest.writing.staging import staged
 from training.synth.columns import Chunk, load_layout
 from training.synth.visits import FIRST_ID, plan_visits
 

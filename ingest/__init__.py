@@ -1,0 +1,1 @@
+"""How bytes become rows: files, messages, and the draft of a profile."""

@@ -1,0 +1,266 @@
+"""A first profile for a user's file, guessed from its columns' names and first rows."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from features.clock import DAY, TimeFormat, like_serial_dates
+from features.errors import BadInput
+from features.profile import SINCE, load_profile
+from features.rows import Doubles
+from features.values import Rounded
+from ingest.files.locations import find
+from ingest.files.table import Table
+from ingest.samples import Sample, sample
+from ingest.spellings import fold
+
+_ID = r"\w*id|uuid|key|ref|reference|number|num|no"
+_EVENT = r"transaction\w*|trans|tx|txn|payment|order|event"
+_TIME = r"\w*time\w*|\w*date|dt|ts|at|created|epoch|seconds?|days?|step"
+_AMOUNT = r"\w*amount|amt|betrag|montant|importe"
+_MONEY = r"total|price|value|sum|cost"
+_LABEL = r"\w*fraud\w*|chargeback|label|target|class"
+_PERSON = r"(customer|client|user|account|payer|buyer|member)(id)?|cust|acct|sender|orig"
+_CARD = r"card|cc|pan"
+_SHARED = r"terminal|merchant|device|ip|email|phone|address|store|shop|seller|payee|recipient|dest|iban"
+_CODE = r"code|mcc|type|category|zip|postcode|country|region|channel|currency|bin"
+_SECRET = r"(card|cc|account|acct) ?(number|num|no)|credit ?card|pan|iban|ssn|phone"
+_NEVER_KEPT = r"cvv|cvc|pin|password|(first|last|full) ?name"
+_MOST_CATEGORIES = 200
+
+
+def draft(path: Path, identity: Path | None = None) -> str:
+    """A valid profile as commented TOML. It quotes no value of the file."""
+    source, twin = find(path)
+    twin = find(identity, "identity")[0] if identity else twin
+    table, built_in = Table(source), load_profile()
+    if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
+        return Path(__file__).with_name("ieee_cis.toml").read_text(encoding="utf-8")
+    free = sample(table)
+    for column in filter(_is_named_as_code, free):
+        if column.rounded:
+            raise BadInput(f"{table.name}: {column.name} has a value with E+ in it, {Rounded()}.")
+
+    def claim(role: str, rank: Callable[[Sample], tuple[object, ...]]) -> Sample:
+        """The free column that ranks first. A rank starts with whether the column can serve at all."""
+        if not (able := [column for column in free if rank(column)[0]]):
+            raise BadInput(
+                f"{table.name}: no column looks like {role}. See docs/own-data.md for what it needs."
+            )
+        free.remove(best := max(able, key=rank))
+        return best
+
+    label = claim("the label", _as_label) if any(_as_label(column)[0] for column in free) else None
+    time = claim("the time", _as_time)
+    amount = claim("the amount", _as_amount)
+    id_ = claim("an id, with another value on every row", _as_id)
+    seconds = time.dates if time.numbers is None else time.numbers
+    ignored = {column.name: why for column in free if (why := _unfit(column, seconds, label))}
+    free = [column for column in free if column.name not in ignored]
+    client = claim("a customer, an account or a card", _as_client)
+    late = []
+    if twin:
+        identities = Table(twin, [id_.name])
+        identities.need([id_.name], "Identities are joined by it.")
+        late = [column for column in sample(identities) if column.name not in table]
+    ignored |= {column.name: why for column in late if (why := _unfit(column, None, None))}
+    rest = [column for column in free + late if column.name not in ignored]
+    links = list(filter(_is_link, rest))
+    ignored |= {
+        column.name: "text that seldom repeats"
+        for column in rest
+        if _is_prose(column) and column not in links
+    }
+    inputs = [column for column in rest if column not in links and column.name not in ignored]
+    categorical = [
+        column for column in inputs if column.numbers is None or _is_secret(column) or _is_long_code(column)
+    ]
+    coded = [
+        column
+        for column in inputs
+        if column not in categorical and column.whole and column.called(f"{_CODE}|id")
+    ]
+    secret = [column for column in (client, *rest) if _is_secret(column)]
+    shown = [column for column in categorical if column not in secret][:3]
+    unlabelled = "" if label else "  # No column looks like a label, and training needs one."
+    undated = "" if seconds is not None else "  # Save the times in the form 2018-04-01 13:30:00."
+    if _time_format(time) == "spreadsheet":
+        undated = "  # These look like a spreadsheet's serial dates, which count days."
+    elif time.numbers is not None and np.nanmax(time.numbers) < DAY:
+        undated = "  # If these count hours or days, turn them into seconds first."
+    return f"""\
+# A draft from the first {len(id_.codes):,} rows. Every line is a guess: check it.
+# Any column that is not named here is a numeric input.
+id = {_quoted(id_.name)}
+time = {_quoted(time.name)}{undated}
+time_format = "{_time_format(time)}"  # seconds, epoch, epoch_ms, spreadsheet or datetime
+amount = {_quoted(amount.name)}
+label = {_quoted(label.name if label else "label" + "_" * ("label" in table))}{unlabelled}
+
+# Who pays. History is kept for each client, and the partition key must be one of its columns.
+client = {_array([client])}
+partition_key = {_quoted(client.name)}
+# History restarts after a gap of this length.
+horizon = "180d"
+# What transactions may share. Fraud reported on a link counts against its later transactions.
+links = [{", ".join(_array([link]) for link in links)}]
+
+# Inputs that are categories, written as text and as numbers.
+categorical = {_array(categorical)}
+coded = {_array(coded)}
+# Columns that come apart from the transaction, and perhaps after it.
+identity = {_array(late)}
+# Shown in each alert.
+show = {_array(shown)}
+# Kept only as a keyed hash. With any, every command needs FRAUDLINE_SECRET_KEY.
+secret = {_array(secret)}
+# Never learned from. Add whatever is known only after a payment has been decided.
+ignored = {_reasons(ignored)}
+"""
+
+
+def _as_label(column: Sample) -> tuple[object, ...]:
+    flag = column.numbers is not None and set(column.present) <= {"0", "1", "T", "F"}
+    named = column.called(_LABEL) and len(column.present) <= 3
+    return named, flag, column.called(r"\w*fraud\w*"), -len(column.name)
+
+
+def _as_time(column: Sample) -> tuple[object, ...]:
+    dated, named = column.dates is not None, column.called(_TIME)
+    return (
+        bool(column.present) and (dated or named),
+        None not in column.values,
+        column.uniqueness > 0.1,
+        dated,
+        column.numbers is not None,
+        column.uniqueness,
+    )
+
+
+def _as_amount(column: Sample) -> tuple[object, ...]:
+    named = column.called(_AMOUNT), column.called(_MONEY)
+    able = named[0] or (column.numbers is not None and (named[1] or not column.whole))
+    return able, *named, column.numbers is not None, None not in column.values
+
+
+def _as_id(column: Sample) -> tuple[object, ...]:
+    able = column.uniqueness > 0.9 and (column.whole or column.numbers is None) and not _is_secret(column)
+    return able, not column.called(f"{_PERSON}|{_SHARED}"), column.called(_ID), column.called(_EVENT)
+
+
+def _as_client(column: Sample) -> tuple[object, ...]:
+    able = column.present and (column.whole or column.numbers is None) and not column.name.startswith(SINCE)
+    person, card = column.called(_PERSON), column.called(_CARD) or _is_secret(column)
+    named = column.called(_ID) or _is_secret(column)
+    return bool(able), (person or card) and named, person and named, person or card, named, column.uniqueness
+
+
+def _is_link(column: Sample) -> bool:
+    if not (column.whole or column.numbers is None) or column.name.startswith(SINCE):
+        return False
+    many = len(column.present) > _MOST_CATEGORIES
+    if column.called(f"{_SHARED}|{_PERSON}|{_CARD}") and (column.called(_ID) or _is_secret(column)):
+        return True
+    wordy = column.numbers is None and not (column.long and column.called(_CODE))
+    return many and (wordy or column.called("id")) and column.uniqueness < 0.5
+
+
+def _is_named_as_code(column: Sample) -> bool:
+    quantity = column.called(f"{_AMOUNT}|{_MONEY}|balance")
+    return column.called(f"{_ID}|{_PERSON}|{_CARD}|{_SHARED}|{_CODE}") and not quantity
+
+
+def _is_long_code(column: Sample) -> bool:
+    """By its name, or as numbers of one length that come again, which quantities seldom are."""
+    if not column.long:
+        return False
+    alike = len(set(map(len, column.present))) == 1 and column.uniqueness < 0.5
+    return alike or column.called(f"{_CODE}|id")
+
+
+def _is_prose(column: Sample) -> bool:
+    repeated_code = _is_long_code(column) and column.uniqueness < 0.5
+    return column.numbers is None and len(column.present) > _MOST_CATEGORIES and not repeated_code
+
+
+def _is_secret(column: Sample) -> bool:
+    email = re.compile(r"[^@\s]+@[^@\s]+").fullmatch
+    return (
+        (column.called(_SECRET) and len(column.present) > 2)
+        or column.mostly(_is_card)
+        or column.mostly(email)
+    )
+
+
+def _is_card(text: str) -> bool:
+    """Whether it has a card number's length and check digit."""
+    if not re.fullmatch(r"[0-9]{13,19}", digits := re.sub("[ -]", "", text)):
+        return False
+    return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
+
+
+def _unfit(column: Sample, seconds: Doubles | None, label: Sample | None) -> str | None:
+    """Why the model must not learn from the column, if so."""
+    if column.nested:
+        return "holds lists"
+    if column.called(_NEVER_KEPT) and len(column.present) > 5:
+        return "personal"
+    if label and label.numbers is not None and _tells(column, label.numbers):
+        return "gives the label away"
+    if column.dates is not None:
+        return "a date, which would never come again"
+    if seconds is not None and column.numbers is not None and None not in column.values:
+        rising = (np.diff(column.numbers[np.lexsort((column.numbers, seconds))]) >= 0).all()
+        if rising and (len(column.present) > 10 or column.called(_TIME)):
+            return "restates the time"
+    return None
+
+
+def _tells(column: Sample, labels: Doubles) -> bool:
+    """Whether the commonest value, or one cut through the numbers, parts frauds from the rest."""
+    known = ~np.isnan(labels)
+    fraud, codes = labels[known] == 1, column.codes[known]
+    if min(fraud.sum(), (~fraud).sum()) < 5:
+        return column.called(r"\w*fraud\w*|chargeback")
+    frauds, others = (np.bincount(codes[side], minlength=len(column.values)) for side in (fraud, ~fraud))
+    errors = [(fraud == (codes == others.argmax())).sum()]
+    if len(column.values) <= min(20, fraud.sum() / 2):
+        errors.append(np.minimum(frauds, others).sum())
+    if column.numbers is not None:
+        values = column.numbers[known]
+        errors += [
+            (sign * values[~fraud] >= np.min(sign * values[fraud])).sum() + np.isnan(values).sum()
+            for sign in (1, -1)
+        ]
+    return bool(min(errors) <= 0.02 * fraud.sum())
+
+
+def _time_format(time: Sample) -> TimeFormat:
+    if time.numbers is None:
+        return "datetime"
+    if like_serial_dates(time.numbers):
+        return "spreadsheet"
+    latest = np.nanmax(time.numbers)
+    return "epoch_ms" if latest > 1e11 else "epoch" if latest > 5e8 else "seconds"
+
+
+def _quoted(name: str) -> str:
+    # TOML's strings are JSON's, but for this one character.
+    return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _array(columns: Iterable[Sample]) -> str:
+    names = [_quoted(column.name) for column in columns]
+    return (
+        f"[{', '.join(names)}]"
+        if len("".join(names)) < 80
+        else "[\n" + "".join(f"  {name},\n" for name in names) + "]"
+    )
+
+
+def _reasons(ignored: Mapping[str, str]) -> str:
+    lines = "".join(f"  {_quoted(name)},  # {why}\n" for name, why in ignored.items())
+    return f"[\n{lines}]" if lines else "[]"

@@ -1,0 +1,239 @@
+"""The one reader of users' files: transactions with their identities, and labels."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+
+from features.clock import like_serial_dates
+from features.errors import BadInput
+from features.labels import LabelFeed, Report, add_report, in_force
+from features.profile import Profile, Schema
+from features.rows import Doubles, Integers, Mask, Rows, concatenate
+from ingest.files.cells import Cells
+from ingest.files.chunks import Chunk, ahead, in_order, rows_of, take_rows
+from ingest.files.locations import Source, find
+from ingest.files.table import Table, hashed, listed, natural
+from ingest.messages.decoder import LABEL_FIELDS
+from ingest.messages.outgoing import Outgoing, json_objects, partition_keys
+
+__all__ = ["Chunk", "Outgoing", "TransactionFile", "read_labels"]
+
+
+class TransactionFile:
+    """Opening reads every id and time, so a file that is cut short or repeats an id is refused at once."""
+
+    def __init__(self, path: Path, profile: Profile, identity: Path | None = None) -> None:
+        source, twin = find(path)
+        twin = find(identity, "identity")[0] if identity else twin
+        self.name = source.name
+        self.notices: list[str] = []
+        self.profile = profile
+        self._table = self._open(source)
+        self._identities = self._open(twin) if twin else None
+        self._check_roles(identity is not None)
+        self.labelled = profile.label in self._table
+        named = set(profile.named)
+        self._wordy = self._table.wordy([name for name in self._table.places if name not in named])
+        if self._wordy:
+            advice = "List each under categorical or ignored in the profile."
+            self.notices.append(f"Left out of {self.name}, as text: {listed(self._wordy)}. {advice}")
+        self.times, self._ordered, self._hashes = self._survey()
+        self.count = len(self.times)
+        self._check_time_format()
+        if self._identities:
+            self._survey_identities(self._identities)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """In one order, whatever the file's, so that a bundle does not depend on it."""
+        joined = [name for name in self.profile.identity if self._identities and name in self._identities]
+        return tuple(sorted({*self._table.places, *joined} - {*self._wordy}, key=natural))
+
+    def require(self, columns: Iterable[str]) -> None:
+        """Raises BadInput if the file lacks any of these columns. Its messages then spell them this way."""
+        columns = list(columns)
+        wordy = {self._table.places[name] for name in self._wordy}
+        self._table.spell(columns)
+        self._wordy = [name for name, at in self._table.places.items() if at in wordy and name not in columns]
+        late = [name for name in columns if name in self.profile.identity and name not in self._table]
+        self._table.need((name for name in columns if name not in late), "The bundle needs it.")
+        if self._identities:
+            self._identities.need(late, "The bundle needs it.")
+        elif late:
+            notice = f"No identities were given (--identity), so these count as missing: {listed(late)}."
+            self.notices += [] if notice in self.notices else [notice]
+
+    def lacking(self, ids: list[str]) -> list[str]:
+        """Those of these ids that are not in the file."""
+        return list(compress(ids, self._lacks(hashed(ids)).tolist()))
+
+    def labels_beyond(self, feed: LabelFeed) -> list[tuple[str, Report]]:
+        """The feed's dated reports on other transactions, which a namespace may hold from last month."""
+        reports = {id_: in_force(own) for id_, own in (feed.reports or {}).items()}
+        dated = [id_ for id_, own in reports.items() if all(r.reported_at is not None for r in own)]
+        return [(id_, report) for id_ in self.lacking(dated) for report in reports[id_]]
+
+    def chunks(self, schema: Schema, size: int = 8192) -> Iterator[Chunk]:
+        """The rows in time order, ties in file order, with their identities joined."""
+        return ahead(in_order(self._chunks(schema), self._ordered, size))
+
+    def messages(self, since: float = -math.inf, size: int = 1000) -> Iterator[Outgoing]:
+        """The rows from second `since` on, in the order of `chunks`, as a producer would send them."""
+        return in_order(self._messages(since), self._ordered, size)
+
+    def _lacks(self, hashes: Integers) -> Mask:
+        lacks: Mask = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") != hashes
+        return lacks
+
+    def _open(self, source: Source) -> Table:
+        table = Table(source, self.profile.named, self.profile.secret)
+        if self.profile.blocks:
+            pattern = re.compile(self.profile.blocks)
+            cases = ((name, name.upper(), name.lower()) for name in table.places)
+            table.spell(filter(None, (next(filter(pattern.fullmatch, forms), None) for forms in cases)))
+        return table
+
+    def _check_roles(self, identities_named: bool) -> None:
+        profile, table, identities = self.profile, self._table, self._identities
+        if profile.time not in table and profile.amount not in table:
+            if identities and profile.time in identities:
+                raise BadInput(
+                    f"The files are swapped: give {identities.name} first, and --identity {table.name}."
+                )
+            if profile.id in table and any(name in table for name in profile.identity):
+                raise BadInput(
+                    f"{table.name} holds identities. Give the transactions first, and it as --identity."
+                )
+        advice = "For other names, draft a profile with `fraudline profile` and train with --profile."
+        table.need([profile.id, profile.time, profile.amount], advice)
+        if identities:
+            identities.need([profile.id], "Identities are joined by it.")
+            if identities_named and not any(name in identities for name in profile.identity):
+                raise BadInput(
+                    f"{identities.name} has none of the columns that the profile lists as identity."
+                )
+
+    def _check_time_format(self) -> None:
+        """A spreadsheet's days, if read as seconds, make months pass in a minute."""
+        profile, form = self.profile, self.profile.time_format
+        if profile.time_range or form in ("spreadsheet", "datetime"):
+            return
+        if not like_serial_dates(self.times[[0, -1]] / profile.clock.seconds(1.0)):
+            return
+        doubt = (
+            f"{self.name}: {profile.time} looks like a spreadsheet's serial dates, which count days, but "
+            f'time_format is "{form}". Save the times as they were for training, or train with time_format = '
+            '"spreadsheet". If they are right as they are, set time_range in the profile.'
+        )
+        # Whole seconds or milliseconds may well be one short day's.
+        if form != "seconds" or (self.times.round(3) != self.times).any():
+            raise BadInput(doubt)
+        self.notices.append(doubt)
+
+    def _survey(self) -> tuple[Doubles, bool, Integers]:
+        """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
+        profile = self.profile
+        id_parts, time_parts = [], []
+        for cells in ahead(self._table.read(_roles(profile))):
+            id_parts.append(hashed(cells.ids(profile.id)))
+            time_parts.append(cells.times(profile.time, profile))
+            cells.amounts(profile.amount)
+            cells.labels(profile.label)
+        if not id_parts:
+            raise BadInput(f"{self.name} has a header but no rows.")
+        hashes, times = np.concatenate(id_parts), np.concatenate(time_parts)
+        ordered = bool((times[1:] >= times[:-1]).all())
+        hashes.sort()
+        times.sort()
+        self._table.refuse_repeats(profile.id, hashes)
+        return times, ordered, hashes
+
+    def _survey_identities(self, table: Table) -> None:
+        profile = self.profile
+        parts = [hashed(cells.ids(profile.id)) for cells in table.read([profile.id])]
+        hashes = np.sort(np.concatenate([np.empty(0, np.int64), *parts]))
+        table.refuse_repeats(profile.id, hashes)
+        if strays := int(self._lacks(hashes).sum()):
+            self.notices.append(
+                f"{strays:,} of {len(hashes):,} identities in {table.name} match no transaction."
+            )
+        expected = {profile.id, *profile.identity, *profile.ignored}
+        if others := [name for name in table.places if name not in expected]:
+            advice = "List each under identity or ignored in the profile."
+            self.notices.append(f"Left out of {table.name}: {listed(others)}. {advice}")
+
+    def _read(self, table: Table, roles: list[str], schema: Schema) -> Iterator[Cells]:
+        # A parser of numbers would round long codes.
+        codes = [name for name in schema.numbers if name in self.profile.code_columns]
+        return table.read([*roles, *schema.texts, *codes], schema.numbers)
+
+    def _chunks(self, schema: Schema) -> Iterator[Chunk]:
+        profile = self.profile
+        self._table.spell(schema.position)
+        identities = self._identity_rows()
+        places = {id_: at for at, id_ in enumerate(identities.ids)} if identities else {}
+        for cells in self._read(self._table, _roles(profile), schema):
+            time, amount = cells.times(profile.time, profile), cells.amounts(profile.amount)
+            rows = rows_of(cells, profile, schema, time, amount)
+            if identities:
+                found = np.array([places.get(id_, -1) for id_ in rows.ids])
+                rows.join(np.flatnonzero(found >= 0), take_rows(identities, found[found >= 0]))
+            yield Chunk(rows, cells.labels(profile.label))
+
+    def _identity_rows(self) -> Rows | None:
+        profile, schema, parts = self.profile, self.profile.identity_schema, []
+        if self._identities:
+            for cells in self._read(self._identities, [profile.id], schema):
+                unknown = np.full(cells.count, np.nan)
+                parts.append(rows_of(cells, profile, schema, unknown, unknown))
+        return concatenate(parts) if parts else None
+
+    def _messages(self, since: float) -> Iterator[Outgoing]:
+        profile, schema = self.profile, self.profile.identity_schema
+        identities: dict[str, bytes] = {}
+        if self._identities:
+            for cells in self._read(self._identities, [profile.id], schema):
+                ids = cells.ids(profile.id)
+                identities.update(zip(ids, json_objects(cells, profile, schema, ids), strict=True))
+        schema = profile.schema(self.columns)
+        for cells in self._read(self._table, _roles(profile), schema):
+            time = cells.times(profile.time, profile)
+            if time.max() < since:
+                continue
+            ids = cells.ids(profile.id)
+            keys = partition_keys(cells, profile, ids)
+            sent = json_objects(cells, profile, schema, ids, time), list(map(identities.get, ids))
+            part = Outgoing(ids, time, cells.labels(profile.label), keys, *sent)
+            yield part if time.min() >= since else part.take(np.flatnonzero(time >= since))
+
+
+def _roles(profile: Profile) -> list[str]:
+    return [profile.id, profile.time, profile.amount, profile.label]
+
+
+def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
+    """The reports on each id, from a table with the fields of the labels topic."""
+    names = [profile.id, profile.label, *LABEL_FIELDS]
+    table = Table(find(path, "label")[0], names)
+    table.need(names[: 1 if "retracted" in table else 2], "A file of labels needs the id and the label.")
+    reports: dict[str, list[Report]] = {}
+    for cells in table.read(names):
+        retracted = cells.flags("retracted")
+        labels = np.where(retracted, 0, cells.labels(profile.label))
+        if np.isnan(labels).any():
+            table.need([profile.label], "Only a retraction can do without it.")
+        cells.refuse(np.isnan(labels), profile.label, "expected 1 for fraud or 0")
+        codes, sources = np.zeros(cells.count, np.int64), list[str | None]([None])
+        if "source" in table:
+            codes, sources = cells.distinct("source", cells.short_text)
+            sources = [source and source.lower() for source in sources]
+        times = cells.times("reported_at", profile) if "reported_at" in table else labels * np.nan
+        rows = zip(cells.ids(profile.id), labels, codes, times.tolist(), retracted.tolist(), strict=True)
+        for id_, label, code, time, taken_back in rows:
+            report = Report(bool(label), None if math.isnan(time) else time, sources[code], taken_back)
+            reports[id_] = add_report(reports.get(id_, ()), report)
+    return {id_: in_force(own) for id_, own in reports.items()}

@@ -1,0 +1,1 @@
+"""The topics' messages: one module for each format, and the decoder that they feed."""

@@ -1,0 +1,110 @@
+"""What a table's first rows tell about each of its columns."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from features.clock import Clock
+from features.errors import BadInput
+from features.rows import Doubles, Integers
+from features.values import LONG, Rounded, lost_digits
+from ingest.files.cells import Cells
+from ingest.files.notations import any_number, plain_date
+from ingest.files.table import Table
+
+_CELLS = 2_000_000
+_NESTED = "[a list]"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    name: str
+    codes: Integers
+    """Each row's place in `values`."""
+    values: list[str | None]
+
+    def called(self, pattern: str) -> bool:
+        """Whether words of the name match, where "txAmount" and "TX_AMOUNT" are "tx amount"."""
+        words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", self.name))
+        return bool(re.search(rf"\b({pattern})\b", " ".join(words).lower()))
+
+    @cached_property
+    def present(self) -> list[str]:
+        return [value for value in self.values if value is not None]
+
+    @property
+    def uniqueness(self) -> float:
+        """1 where each row has a value of its own."""
+        return len(self.present) / len(self.codes)
+
+    @property
+    def nested(self) -> bool:
+        return _NESTED in self.present
+
+    @cached_property
+    def long(self) -> bool:
+        """Whether it holds only digits, and some values too long for a 32-bit float."""
+        digits = all(value.isascii() and value.isdigit() for value in self.present)
+        return digits and any(int(value) >= LONG for value in self.present)
+
+    @property
+    def rounded(self) -> bool:
+        """Whether it holds a number whose last digits a spreadsheet has dropped."""
+        return any(lost_digits(value) for value in self.present)
+
+    @cached_property
+    def numbers(self) -> Doubles | None:
+        return self._read(any_number)
+
+    @cached_property
+    def dates(self) -> Doubles | None:
+        return (
+            self._read(lambda value: Clock("datetime").read(plain_date(value)))
+            if self.numbers is None
+            else None
+        )
+
+    @property
+    def whole(self) -> bool:
+        return self.numbers is not None and not (self.numbers % 1 > 0).any()
+
+    def mostly(self, test: Callable[[str], object]) -> bool:
+        some = self.present[:200]
+        return sum(bool(test(value)) for value in some) > 0.9 * len(some)
+
+    def _read(self, read: Callable[[object], float]) -> Doubles | None:
+        try:
+            return np.array(list(map(read, self.values)), np.float64)[self.codes]
+        except ValueError:
+            return None
+
+
+def sample(table: Table) -> list[Sample]:
+    parts: list[Cells] = []
+    for cells in table.read(table.places) if table.places else ():
+        parts.append(cells)
+        if sum(part.count for part in parts) * len(table.places) >= _CELLS:
+            break
+    if not parts:
+        raise BadInput(f"{table.name} has a header but no rows.")
+    return [_column(name, parts) for name in table.places]
+
+
+def _column(name: str, parts: list[Cells]) -> Sample:
+    def text(value: object) -> str | None:
+        try:
+            return parts[0].text(value)
+        except Rounded:  # No fault in a quantity.
+            return f"{value:.5E}" if isinstance(value, float) else str(value).strip()
+        except ValueError:
+            return _NESTED
+
+    places: dict[str | None, int] = {}
+    pieces = []
+    for cells in parts:
+        codes, texts = cells.distinct(name, text)
+        pieces.append(np.array([places.setdefault(found, len(places)) for found in texts])[codes])
+    return Sample(name, np.concatenate(pieces), list(places))

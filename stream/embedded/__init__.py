@@ -1,0 +1,1 @@
+"""Servers that need no install, for the demo and the tests."""

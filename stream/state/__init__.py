@@ -1,0 +1,1 @@
+"""What a namespace keeps in Redis. No other code spells a Redis key."""

@@ -1,0 +1,71 @@
+"""Block and allow lists: entries on a client or link key, which workers apply to what they score next."""
+
+import time
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from scoring.outputs import Listed
+from scoring.recent import KEYS
+from stream.state.control import Control
+from stream.state.namespace import Namespace
+
+_MATCHED_BATCHES = 20_000
+
+
+class Entry(msgspec.Struct, frozen=True):
+    id: str
+    action: Literal["block", "allow"]
+    key: str
+    """A name in the profile's keys."""
+    value: int
+    text: str
+    reason: str
+    author: str
+    expires: float
+    """Epoch seconds on the wall clock."""
+
+
+class Lists:
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace, self._redis, self._key = namespace, namespace.redis, namespace.key("lists")
+        self._stamp, self._until = "", 0.0
+        self._in_force: dict[int, Listed] = {}
+
+    def entries(self) -> list[Entry]:
+        """Those that have not expired."""
+        return [entry for entry in self._stored() if entry.expires > time.time()]
+
+    def put(self, entry: Entry) -> None:
+        """Returns once Kafka has it."""
+        Control(self._namespace).set_entry(entry.id, msgspec.json.encode(entry))
+
+    def remove(self, entry: Entry) -> None:
+        # Kafka forgets a tombstone after a day, and a backup of Redis may be older than that.
+        self.put(msgspec.structs.replace(entry, expires=0))
+
+    def in_force(self, stamp: str) -> dict[int, Listed]:
+        """The entries by key value.
+
+        They are read again only when the stamp changes or one expires.
+        """
+        if stamp != self._stamp or time.time() >= self._until:
+            entries = sorted(self.entries(), key=lambda entry: (entry.action == "block", entry.id))
+            self._in_force = {e.value: Listed(e.id, e.action, e.text, e.reason) for e in entries}
+            self._stamp, self._until = stamp, min((entry.expires for entry in entries), default=np.inf)
+        return self._in_force
+
+    def matches(self, key: str, value: int) -> tuple[int, int]:
+        """How many transactions in the late-identity window have this key, and out of how many."""
+        if (profile := self._namespace.profile()) is None:
+            return 0, 0
+        with self._redis.pipeline(transaction=False) as pipe:
+            for batch in self._redis.lrange(self._namespace.key("recent"), -_MATCHED_BATCHES, -1):
+                pipe.hget(batch.split()[0], KEYS)
+            stored = b"".join(filter(None, pipe.execute()))
+        keys = np.frombuffer(stored, np.int64).reshape(-1, len(profile.keys))
+        return int((keys[:, list(profile.keys).index(key)] == value).sum()), len(keys)
+
+    def _stored(self) -> list[Entry]:
+        return [msgspec.json.decode(entry, type=Entry) for entry in self._redis.hvals(self._key)]

@@ -1,0 +1,74 @@
+"""Loads past transactions into Redis as a worker would, and publishes nothing."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from features.errors import Failure
+from features.labels import LabelFeed
+from features.rows import blank_rows
+from ingest.files.chunks import resumable
+from ingest.files.transactions import TransactionFile
+from scoring.scorer import Scorer
+from scoring.step import Events, Step
+from scoring.warm_up import settle_memory
+from stream.state.namespace import Namespace
+from stream.state.store import Rewound, Store
+
+_BATCH = 4096
+
+
+@dataclass
+class Backfilled:
+    new: int = 0
+    seen: int = 0
+    """Rows that the namespace already had, and did not count again."""
+    reused: int = 0
+    """Rows left out because their id stands for another payment."""
+
+    @property
+    def rows(self) -> int:
+        return self.new + self.seen + self.reused
+
+
+def backfill(
+    namespace: Namespace,
+    scorer: Scorer,
+    file: TransactionFile,
+    feed: LabelFeed,
+    report: Callable[[str, float], None],
+    before: float = math.inf,
+) -> Backfilled:
+    """Takes the rows before second `before`, with their labels, those still to fall due included."""
+    store, totals = Store(namespace, scorer.profile), Backfilled()
+    store.open(report)
+    nobody = blank_rows(scorer.profile.identity_schema, [])
+    count = int(np.searchsorted(file.times, before))
+
+    def steps() -> Iterator[Step]:
+        beyond, nothing = file.labels_beyond(feed), blank_rows(scorer.schema, [])
+        for first in range(0, len(beyond), _BATCH):
+            yield Step(scorer, Events(nothing, nobody, beyond[first : first + _BATCH]))
+        chunks, left = resumable(file.chunks(scorer.schema, _BATCH), lambda: totals.rows), count
+        while left:
+            chunk = next(chunks)
+            chunk = chunk.take(np.arange(left)) if left < len(chunk) else chunk
+            rows, left = chunk.rows, left - len(chunk)
+            reports = feed.of(rows.ids, rows.time, chunk.is_fraud)
+            labels = [(rows.ids[row], report) for row, own in reports.items() for report in own]
+            yield Step(scorer, Events(rows, nobody, labels))
+
+    settle_memory()
+    try:
+        for outcome in store.apply_in_turn(steps()):
+            totals.new += len(outcome.decided) - outcome.repeats
+            totals.seen += outcome.repeats
+            totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
+            report("Backfilling", totals.rows / count)
+    except Rewound:
+        raise Failure(
+            "Redis lost keys during the backfill. See `fraudline doctor`, then run it again."
+        ) from None
+    return totals

@@ -1,0 +1,210 @@
+"""Sends a file to the topics as producers would, and waits where the stream must to equal the backtest."""
+
+import itertools
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+from confluent_kafka import OFFSET_END, TopicPartition
+from redis import RedisError
+
+from features.labels import LabelFeed, Report
+from features.profile import Profile
+from ingest.files.chunks import resumable
+from ingest.files.transactions import Outgoing, TransactionFile
+from scoring.bundle import Manifest
+from scoring.records import decode_record
+from stream.clients import kafka
+from stream.clients.kafka import Partition
+from stream.clients.redis import failure_words
+from stream.clients.sender import Sender
+from stream.clients.topics import ensure_topics
+from stream.messages import encode_label
+from stream.settings import INPUTS
+from stream.state.models import Models
+from stream.state.namespace import Namespace
+
+_PATIENCE = 120.0
+"""Seconds to wait for a broker, or for workers that were running and have gone."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    rate: float | None = None
+    """Transactions a second."""
+    speed: float | None = None
+    """A multiple of event time."""
+    slice_rows: int = 2000
+    lead: int = 8
+    """How many slices may be sent and not yet applied. The embedded broker keeps only a little."""
+
+
+@dataclass
+class Replayed:
+    transactions: int = 0
+    identities: int = 0
+    labels: int = 0
+    seen: int = 0
+    """Transactions that the namespace already had. They get their stored output again."""
+
+
+@dataclass(frozen=True)
+class _Mark:
+    """The topics' ends after a slice, to be applied before any transaction at `due` or later is sent."""
+
+    ends: dict[Partition, int]
+    due: float
+
+
+def served_manifest(namespace: Namespace) -> Manifest | None:
+    """That of the running workers' model, else of the promoted one, else of the latest pushed."""
+    models = Models(namespace)
+    return models.bundle(ids[-1]).manifest if (ids := models.serving()) else None
+
+
+class Replay:
+    def __init__(
+        self, namespace: Namespace, profile: Profile, feed: LabelFeed, pace: Pace, say: Callable[[str], None]
+    ) -> None:
+        self._namespace, self._profile, self._feed = namespace, profile, feed
+        self._pace, self._say = pace, say
+        settings = namespace.settings
+        counts = ensure_topics(settings, profile)
+        self._topics = {topic: settings.topic(topic) for topic in INPUTS}
+        self._partitions = [
+            (name, number) for topic, name in self._topics.items() for number in range(counts[topic])
+        ]
+        self._sender = Sender(settings, _PATIENCE)
+        self._reader = kafka.consumer(settings, **{"group.id": settings.group_id})  # It never joins.
+        self._marks: deque[_Mark] = deque()
+        self._worker_seen = -math.inf
+        self._alone = False
+        self._began: tuple[float, float] | None = None
+        self.totals = Replayed()
+
+    def run(self, file: TransactionFile, since: float, report: Callable[[str, float], None]) -> Replayed:
+        """With workers running, returns when they have published everything."""
+        count = file.count - int(np.searchsorted(file.times, since))
+
+        def progress() -> None:
+            report("Replaying", self.totals.transactions / count)
+
+        with closing(self._reader):
+            self._send_labels(file.labels_beyond(self._feed))
+            # Identities and labels go a slice ahead, so that the wait for them is over when it is needed.
+            parts = resumable(file.messages(since, self._pace.slice_rows), lambda: self.totals.transactions)
+            prepared = map(self._announce, parts)
+            for current, _ in itertools.pairwise(itertools.chain(prepared, [None])):
+                assert current
+                part, announced, due = current
+                self._await(announced)
+                for first, last in self._runs(part, due):
+                    self._send(part, first, last, due, progress)
+            ends = self._ends()
+            self._await(ends)
+            self._until(lambda: self._published(ends))
+        return self.totals
+
+    def _announce(self, part: Outgoing) -> tuple[Outgoing, dict[Partition, int], np.ndarray]:
+        """Sends a slice's identities and labels. Also returns when each row's labels begin to matter."""
+        produce, due = self._sender.producer.produce, np.full(len(part), np.inf)
+        for id_, identity in zip(part.ids, part.identities, strict=True):
+            if identity:
+                produce(self._topics["identities"], identity, id_)
+                self.totals.identities += 1
+        for row, reports in self._feed.of(part.ids, part.time, part.is_fraud).items():
+            self._send_labels((part.ids[row], report) for report in reports)
+            due[row] = max(min(report.reported_at or 0 for report in reports), part.time[row])
+        self.totals.seen += self._count_seen(part.ids)
+        ends = self._ends()
+        return part, {p: end for p, end in ends.items() if p[0] != self._topics["transactions"]}, due
+
+    def _send_labels(self, labels: Iterable[tuple[str, Report]]) -> None:
+        for id_, report in labels:
+            label = encode_label(self._profile, id_, report)
+            self._sender.producer.produce(self._topics["labels"], label, id_)
+            self.totals.labels += 1
+            if self.totals.labels % self._pace.slice_rows == 0:
+                self._sender.confirm()  # The producer's queue is bounded.
+
+    def _count_seen(self, ids: list[str]) -> int:
+        try:
+            stored = self._namespace.redis.mget([self._namespace.key(f"t:{id_}") for id_ in ids])
+        except RedisError:
+            return 0
+        return sum(bool(decode_record(record).model) for record in stored if record)
+
+    def _runs(self, part: Outgoing, due: np.ndarray) -> Iterator[tuple[int, int]]:
+        """Cuts a slice where a label of its own falls due, as that label's transaction must come first."""
+        first, end = 0, len(part)
+        for row in np.flatnonzero(due < np.inf).tolist():
+            if row >= end:
+                yield first, end
+                first, end = end, len(part)
+            end = min(end, max(row + 1, int(np.searchsorted(part.time, due[row]))))
+        yield first, end
+        if end < len(part):
+            yield end, len(part)
+
+    def _send(
+        self, part: Outgoing, first: int, last: int, due: np.ndarray, progress: Callable[[], None]
+    ) -> None:
+        while self._marks and (
+            len(self._marks) >= self._pace.lead or min(m.due for m in self._marks) <= part.time[last - 1]
+        ):
+            self._await(self._marks.popleft().ends)
+        produce, topic = self._sender.producer.produce, self._topics["transactions"]
+        paced = self._pace.rate or self._pace.speed
+        for row in range(first, last):
+            if paced and (early := self._moment(float(part.time[row])) - time.monotonic()) > 0:
+                self._sender.confirm()
+                progress()
+                time.sleep(max(min(early, self._moment(float(part.time[row])) - time.monotonic()), 0))
+            produce(topic, part.transactions[row], part.keys[row])
+            self.totals.transactions += 1
+        self._marks.append(_Mark(self._ends(), float(due[first:last].min())))
+        progress()
+
+    def _moment(self, event_time: float) -> float:
+        """When the next transaction is to be sent."""
+        began, first_time = self._began = self._began or (time.monotonic(), event_time)
+        if self._pace.rate:
+            return began + self.totals.transactions / self._pace.rate
+        return began + (event_time - first_time) / (self._pace.speed or math.inf)
+
+    def _ends(self) -> dict[Partition, int]:
+        self._sender.confirm()
+        return kafka.offsets_at(self._reader, self._partitions, OFFSET_END)
+
+    def _await(self, ends: dict[Partition, int]) -> None:
+        self._until(lambda: self._namespace.summary().reached(ends))
+
+    def _published(self, ends: dict[Partition, int]) -> bool:
+        commits = self._reader.committed(
+            [TopicPartition(*partition) for partition in ends], timeout=_PATIENCE
+        )
+        return all(max(commit.offset, 0) >= ends[commit.topic, commit.partition] for commit in commits)
+
+    def _until(self, done: Callable[[], bool]) -> None:
+        """Waits for the workers, unless there are none."""
+        pause = 0.002
+        while True:
+            cause = "No worker is running"
+            try:
+                if done():
+                    return
+                if self._namespace.workers():
+                    self._worker_seen, self._alone = time.monotonic(), False
+            except RedisError as error:  # The workers wait for Redis too.
+                cause = f"{failure_words(error).rstrip('.')}. So no worker can be seen or waited for"
+            if time.monotonic() - self._worker_seen > _PATIENCE:
+                if not self._alone:
+                    self._say(f"{cause}. Sending anyway: `fraudline serve` will score it all when it starts.")
+                self._alone = True
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.05)

@@ -1,0 +1,1 @@
+"""The worker: a Faust app that consumes, decides and publishes."""

@@ -1,0 +1,85 @@
+"""What `train` prints."""
+
+from collections.abc import Iterator
+
+from features.clock import span_words
+from scoring.bundle import Manifest
+from training.evaluation.held_out import ALL, BLOCKLIST, NEW, NO_FEED, UNLISTED, Evaluation, Period
+from training.evaluation.metrics import TOP_CLIENTS, Figure, Figures
+
+_FIGURES = {
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "recall_at_1_percent": "Recall at 1% false positives",
+    "top_client_precision": f"Daily top-{TOP_CLIENTS} client precision",
+    "calibration_error": "Calibration error",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "accuracy": "Accuracy",
+    "false_positive_rate": "False-positive rate",
+    "money_caught": "Share of fraud money caught",
+}
+_GROUPS = {ALL: "All rows", NO_FEED: "With no label feed", NEW: "New clients", UNLISTED: "No known fraud"}
+
+
+def summary(manifest: Manifest, evaluation: Evaluation) -> str:
+    return "\n".join(_lines(manifest, evaluation))
+
+
+def test_days(evaluation: Evaluation) -> str:
+    """Which rows the figures are of, and how far they lie from the training rows."""
+    if evaluation.test is None:
+        return "Not tested"
+    gap = f"after a gap of {span_words(evaluation.gap)}" if evaluation.gap else "with no gap"
+    return f"Tested on {_period(evaluation.test)}, {gap}"
+
+
+def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
+    policy, delay, figures = manifest.policy, manifest.label_delay, evaluation.figures
+    labels = "no label feed" if delay is None else f"labels after {span_words(delay)}"
+    yield f"Trained on {_period(evaluation.train)}, with {len(manifest.features)} features and {labels}."
+    if policy.review_cost is None:
+        yield f"A score of {policy.threshold:.4g} or more is flagged."
+    else:
+        yield f"A transaction is flagged when its score times its amount is {policy.review_cost:g} or more."
+    if evaluation.test is None:
+        return
+    yield f"{test_days(evaluation)}."
+    if ALL not in figures:
+        yield "The test rows hold only one class, so there are no figures."
+        return
+    groups = {title: figures[name] for name, title in _GROUPS.items() if name in figures}
+    # Two groups abreast fit a terminal of 80 columns.
+    for start in range(0, len(groups), 2):
+        yield ""
+        yield from _table(dict(list(groups.items())[start : start + 2]))
+    yield "\nIn brackets: 95% intervals. From precision down: at the bundle's threshold."
+    if blocklist := figures.get(BLOCKLIST):
+        yield (
+            f"A plain blocklist of clients with a known fraud: precision {blocklist.precision.value:.3f}, "
+            f"recall {blocklist.recall.value:.3f}, "
+            f"false-positive rate {blocklist.false_positive_rate.value:.3f}."
+        )
+    if evaluation.delays:
+        yield f"\n{'Served with labels after':<32}AUC    Average precision  False-positive rate"
+        for found in evaluation.delays:
+            days = f"{found.days} day{'s' * (found.days > 1)}"
+            ranking = f"{found.auc:<7.3f}{found.average_precision:<19.3f}"
+            yield f"{days:<32}{ranking}{found.false_positive_rate:.3f}"
+
+
+def _table(groups: dict[str, Figures]) -> Iterator[str]:
+    rows = {"": list(groups), "Rows (frauds)": [f"{g.rows:,} ({g.frauds:,})" for g in groups.values()]}
+    rows |= {title: [_figure(getattr(g, name)) for g in groups.values()] for name, title in _FIGURES.items()}
+    for title, cells in rows.items():
+        yield f"{title:<32}{''.join(f'{cell:<24}' for cell in cells)}".rstrip()
+
+
+def _figure(figure: Figure) -> str:
+    return f"{figure.value:.3f} ({figure.low:.3f}-{figure.high:.3f})"
+
+
+def _period(period: Period) -> str:
+    days = f"day {period.first}" if period.first == period.last else f"days {period.first} to {period.last}"
+    return f"{days} ({period.rows:,} rows, {period.frauds:,} frauds)"
