@@ -10,13 +10,14 @@ from features.observed import Values
 from features.profile import load_profile
 from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest
+from scoring.decision import Decisions
 from scoring.scorer import Scored, Scorer
 from stream.embedded.servers import RedisServer
 from stream.settings import Settings
 from stream.state.namespace import Namespace
 from stream.worker.drift import DriftWatch
 from training.recipe import Recipe
-from training.synth import synthesize
+from training.synth.files import synthesize
 from training.train import train
 
 RATES = {2000: 24_000, 256: 24_000, 16: 12_000, 1: 2300}
@@ -26,9 +27,13 @@ RATES = {2000: 24_000, 256: 24_000, 16: 12_000, 1: 2300}
 def one_second(watch: DriftWatch, scored: Scored, size: int, rate: int) -> float:
     """The CPU seconds of a second's batches, and of the flush that follows them."""
     numbers, codes = scored.values.numbers, scored.values.codes
+    scores, flagged = scored.decisions.scores, scored.decisions.flagged
     parts = (slice(start, start + size) for start in range(0, rate, size))
     batches = [
-        replace(scored, values=Values(numbers[at], codes[at]), scores=scored.scores[at]) for at in parts
+        replace(
+            scored, values=Values(numbers[at], codes[at]), decisions=Decisions(scores[at], flagged[at], {})
+        )
+        for at in parts
     ]
     began = time.process_time()
     for batch in batches:
@@ -43,7 +48,7 @@ def main() -> None:
         recipe = Recipe(trees=20)
         scorer = Scorer(train(file, recipe, lambda *_: None).bundle)
         (chunk,) = file.chunks(scorer.schema, file.count)
-        scored = scorer.score(Backtest(scorer.profile, recipe.feed).observe(chunk.rows, chunk.is_fraud))
+        scored = scorer.score(Backtest(scorer.catalog, recipe.feed).observe(chunk.rows, chunk.is_fraud))
         watch = DriftWatch(scorer, Namespace(Settings(redis=server.url)))
         print(f"{len(scorer.manifest.columns)} columns\nbatch  a second  µs each  of a core")
         for size, rate in RATES.items():

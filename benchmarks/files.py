@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.running import FRAUDLINE, environment, namespace, spread, table, timed, worker
 from stream.state.namespace import Namespace
-from training.synth import synthesize
+from training.synth.files import synthesize
 
 READ = "import sys, pandas; rows = pandas.read_csv(sys.argv[1])"
 PAPER = f"""{READ}.merge(pandas.read_csv(sys.argv[2]), how="left", on="TransactionID")

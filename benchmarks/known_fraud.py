@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from features.clock import DAY
-from features.families.frauds import KnownFraud, KnownFrauds, pack_links
-from features.labels import Spell
+from features.families.frauds import ConfirmedFraud, ConfirmedFrauds, pack_links
+from features.labels import Interval
 from features.profile import load_profile
 
 PROFILE = load_profile(Path(__file__).parents[1] / "examples" / "handbook.toml")
@@ -17,27 +17,29 @@ KEYS = np.array([[7, 0]])
 SPAN, ROWS, REPEATS = 150.0 * DAY, 10_000, 3
 
 
-def standing(made: float) -> Spell:
-    return Spell(made + 7 * DAY, math.inf, True)
+def standing(made: float) -> Interval:
+    return Interval(made + 7 * DAY, math.inf, True)
 
 
-def not_in_force(made: float) -> Spell:
+def not_in_force(made: float) -> Interval:
     """Withdrawn, retracted or not yet reported, all mixed."""
     return (
-        Spell(made + 1, made + 2, True),
-        Spell(made + SPAN, made + 2 * SPAN, True),
-        Spell(made + SPAN, math.inf, True),
-        Spell(made, math.inf, False, made, made + 1),
+        Interval(made + 1, made + 2, True),
+        Interval(made + SPAN, made + 2 * SPAN, True),
+        Interval(made + SPAN, math.inf, True),
+        Interval(made, math.inf, False, made, made + 1),
     )[int(made) % 4]
 
 
-def costs(count: int, order: str, batch: int, spell: Callable[[float], Spell]) -> tuple[float, float]:
+def costs(count: int, order: str, batch: int, interval: Callable[[float], Interval]) -> tuple[float, float]:
     """Seconds to index the frauds, and to read one row."""
     shuffled = np.random.default_rng(0).random(count) * SPAN
     times = {"shuffled": shuffled, "oldest first": np.sort(shuffled), "newest first": -np.sort(-shuffled)}
     (links,) = pack_links(KEYS)
-    frauds = [KnownFraud(str(at), t, 1.0, links, [spell(t)]) for at, t in enumerate(times[order].tolist())]
-    began, known = time.process_time(), KnownFrauds(PROFILE)
+    frauds = [
+        ConfirmedFraud(str(at), t, 1.0, links, [interval(t)]) for at, t in enumerate(times[order].tolist())
+    ]
+    began, known = time.process_time(), ConfirmedFrauds(PROFILE)
     for start in range(0, count, batch):
         known.add(frauds[start : start + batch])
     indexed = time.process_time()

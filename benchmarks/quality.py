@@ -14,7 +14,7 @@ from features.profile import load_profile
 from ingest.files.transactions import TransactionFile
 from training.dataset import Dataset, read_dataset
 from training.evaluation.held_out import ALL, BLOCKLIST, NO_FEED, UNLISTED
-from training.evaluation.metrics import Figure, Tested, measure
+from training.evaluation.metrics import Metric, Tested, measure
 from training.recipe import Recipe
 from training.train import Trained, train, train_on
 
@@ -38,8 +38,8 @@ def on_wide(days: int = 7, without: str = "", selection: str = "gain") -> Traine
     return train(TransactionFile(data("wide"), load_profile()), recipe, quietly)
 
 
-def interval(figure: Figure) -> str:
-    return f"{figure.value:.4f} ({figure.low:.3f}-{figure.high:.3f})"
+def interval(metric: Metric) -> str:
+    return f"{metric.value:.4f} ({metric.low:.3f}-{metric.high:.3f})"
 
 
 def line(name: str, tested: Tested) -> str:
@@ -54,8 +54,8 @@ def line(name: str, tested: Tested) -> str:
 
 
 def context(trained: Trained) -> str:
-    figures = trained.evaluation.figures
-    unlisted, blocklist = figures[UNLISTED], figures[BLOCKLIST]
+    metrics = trained.evaluation.metrics
+    unlisted, blocklist = metrics[UNLISTED], metrics[BLOCKLIST]
     return (
         f"  clients with no known fraud: AUC {unlisted.auc.value:.4f}, "
         f"AP {unlisted.average_precision.value:.4f}; "
@@ -78,10 +78,10 @@ def run() -> Iterator[str]:
 
 
 def unlabelled() -> Iterator[str]:
-    plain = on_wide(without="history labels").evaluation.figures[ALL]
+    plain = on_wide(without="history labels").evaluation.metrics[ALL]
     yield (f"wide, trained without labels: AUC {interval(plain.auc)}, AP {interval(plain.average_precision)}")
     for days in (30, 7):
-        silent = on_wide(days).evaluation.figures[NO_FEED]
+        silent = on_wide(days).evaluation.metrics[NO_FEED]
         yield (
             f"wide, trained for {days} days and served with no labels: AUC {silent.auc.value:.4f}, "
             f"AP {silent.average_precision.value:.4f}, "
@@ -91,7 +91,7 @@ def unlabelled() -> Iterator[str]:
 
 def features() -> Iterator[str]:
     few, every = on_wide(7), on_wide(7, selection="none")
-    aucs = [trained.evaluation.figures[ALL].auc.value for trained in (few, every)]
+    aucs = [trained.evaluation.metrics[ALL].auc.value for trained in (few, every)]
     yield (
         f"wide, {len(few.importance)} features: AUC {aucs[0]:.4f}; all {len(every.importance)}: {aucs[1]:.4f}"
     )

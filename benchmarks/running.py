@@ -17,6 +17,7 @@ from confluent_kafka import OFFSET_END
 from stream.clients import kafka
 from stream.clients.topics import ensure_topics
 from stream.settings import INPUTS, Settings
+from stream.state.keys import RedisKeys
 from stream.state.namespace import Namespace
 from stream.tools.reset import reset
 from tests.waiting import wait_for
@@ -45,7 +46,7 @@ def namespace(inputs: Settings | None = None):
         admin = kafka.admin(settings)
         admin.delete_consumer_groups([settings.group_id])[settings.group_id].exception()
         space = Namespace(settings.model_copy(update={"group": "nobody"}))
-        space.redis.delete(settings.key("workers"))
+        space.redis.delete(RedisKeys(settings.namespace).named("workers"))
         reset(space)
 
 

@@ -4,6 +4,7 @@ from itertools import islice
 
 from benchmarks import workload
 from benchmarks.running import namespace, table, worker
+from stream.state.keys import RedisKeys
 from stream.state.namespace import Namespace
 
 STEPS = 12
@@ -16,7 +17,10 @@ def run(rows, bundle, count):
         for sent in range(count // STEPS, count + 1, count // STEPS):
             workload.fill(settings, islice(traffic, count // STEPS))
             running.wait(lambda sent=sent: running.scored() >= sent, "every score")
-            batches = [entry.split()[0] for entry in redis.lrange(settings.key("recent"), 0, -1)]
+            batches = [
+                entry.split()[0]
+                for entry in redis.lrange(RedisKeys(settings.namespace).named("recent"), 0, -1)
+            ]
             recent = sum(redis.memory_usage(batch, samples=0) or 0 for batch in batches)
             lasting = redis.info()["used_memory"] - before - recent
             memory = running.process.memory_info().rss

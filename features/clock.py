@@ -37,7 +37,7 @@ def duration(text: str) -> float:
     raise BadInput(f'"{text}" is not a duration. Write a number and a unit, such as 7d, 12h, 10m or 30s.')
 
 
-def span_words(seconds: float) -> str:
+def describe_span(seconds: float) -> str:
     """A length of time in its largest fitting unit: "9 days", "1 hour"."""
     unit, size = "second", 1
     for larger in (("minute", 60), ("hour", HOUR), ("day", DAY)):
@@ -91,7 +91,7 @@ class Clock:
         """A day as the user would type it."""
         return str(day) if self.format == "seconds" else str(date.fromordinal(_EPOCH.toordinal() + day))
 
-    def words(self, seconds: float) -> str:
+    def describe(self, seconds: float) -> str:
         """A moment for people: "day 91 14:05:09" or "2018-06-15 14:05:09"."""
         day, rest = divmod(int(seconds), DAY)
         prefix = "day " if self.format == "seconds" else ""

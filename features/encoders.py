@@ -1,6 +1,6 @@
 """The stored encoders: each feature is a source's value, a look-up of its category, or a projection."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from features.compiled import compiled
-from features.observed import Sources, Values
+from features.observed import Values
 from features.rows import Floats, Integers
 
 Kind = Literal["value", "label", "frequency", "one-hot", "target", "projection"]
@@ -27,7 +27,7 @@ class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
     """With 1, a greater value never lowers the score, and with -1 it never raises it."""
 
 
-Table = NDArray[Any]
+EncoderTable = NDArray[Any]
 """What training fitted for one feature: a LOOKUP or a PROJECTION. A plain value has none."""
 
 LOOKUP = np.dtype([("code", "<i8"), ("value", "<f4")])
@@ -35,7 +35,7 @@ PROJECTION = np.dtype([("centre", "<f8"), ("weight", "<f8")])
 _CAP = np.dtype([("column", "i8"), ("most", "f4"), ("missing", "f4")])
 
 
-def lookup(codes: Integers, values: NDArray[Any], unseen: float = np.nan) -> Table:
+def lookup(codes: Integers, values: NDArray[Any], unseen: float = np.nan) -> EncoderTable:
     """Gives each code its value. Any other gives `unseen`, except that code 0 stays missing unless listed."""
     order = np.argsort(codes)
     table = np.zeros(len(codes) + 1, LOOKUP)
@@ -43,7 +43,7 @@ def lookup(codes: Integers, values: NDArray[Any], unseen: float = np.nan) -> Tab
     return table
 
 
-def projection(centres: NDArray[Any], weights: NDArray[Any]) -> Table:
+def projection(centres: NDArray[Any], weights: NDArray[Any]) -> EncoderTable:
     """The sum of (value - centre) * weight over the values that are there; missing if none is."""
     table = np.zeros(len(centres), PROJECTION)
     table["centre"], table["weight"] = centres, weights
@@ -51,9 +51,14 @@ def projection(centres: NDArray[Any], weights: NDArray[Any]) -> Table:
 
 
 class Encoder:
-    def __init__(self, sources: Sources, features: Sequence[Feature], tables: dict[str, Table]) -> None:
-        number = {name: at for at, name in enumerate(sources.numbers)}
-        category = {name: at for at, name in enumerate(sources.categories)}
+    def __init__(
+        self,
+        number: Mapping[str, int],
+        category: Mapping[str, int],
+        features: Sequence[Feature],
+        tables: Mapping[str, EncoderTable],
+    ) -> None:
+        """`number` and `category` give each source's column in the values."""
         # Encoded features overwrite their columns, so any number will do for them here.
         self._copied = np.array(
             [number[f.sources[0]] if f.kind == "value" else 0 for f in features], np.int64
@@ -85,7 +90,12 @@ class Encoder:
 
 @compiled
 def _look_up(
-    codes: Integers, categories: Integers, lookups: Table, bounds: Integers, targets: Integers, out: Floats
+    codes: Integers,
+    categories: Integers,
+    lookups: EncoderTable,
+    bounds: Integers,
+    targets: Integers,
+    out: Floats,
 ) -> None:
     for row in range(len(codes)):
         for feature in range(len(targets)):
@@ -102,7 +112,7 @@ def _look_up(
 
 
 @compiled
-def _cap(caps: Table, out: Floats) -> None:
+def _cap(caps: EncoderTable, out: Floats) -> None:
     for row in range(len(out)):
         for cap in caps:
             value = out[row, cap.column]
@@ -110,7 +120,7 @@ def _cap(caps: Table, out: Floats) -> None:
 
 
 @compiled
-def _project(numbers: Floats, columns: Integers, table: Table, target: int, out: Floats) -> None:
+def _project(numbers: Floats, columns: Integers, table: EncoderTable, target: int, out: Floats) -> None:
     for row in range(len(numbers)):
         total, present = 0.0, False
         for at in range(len(columns)):

@@ -23,22 +23,13 @@ def code_of(number: np.float32) -> np.int64:
 
 
 class Codes:
-    """Reads some columns of a schema as tokens. Those marked in `since` are first taken from the day.
+    """Reads some columns of a schema as tokens. Those marked in `since` are first taken from the day."""
 
-    With `rounded`, long codes are equal where their 32-bit floats are.
-    """
-
-    def __init__(
-        self,
-        schema: Schema,
-        columns: Sequence[str],
-        since: Sequence[bool] | None = None,
-        rounded: bool = False,
-    ) -> None:
+    def __init__(self, schema: Schema, columns: Sequence[str], since: Sequence[bool] | None = None) -> None:
         self._places = np.array([schema.position[column] for column in columns], np.int64)
         self._text = np.array([column in schema.texts for column in columns], np.bool_)
         self._since = np.array(since or [False] * len(columns), np.bool_)
-        self._exact = {} if rounded else {name: at for at, name in enumerate(columns) if not self._since[at]}
+        self._exact = {name: at for at, name in enumerate(columns) if not self._since[at]}
 
     def of(self, rows: Rows) -> Integers:
         codes = _gather(rows.time, rows.numbers, rows.tokens, self._places, self._text, self._since)
@@ -68,9 +59,9 @@ def number_text(number: float) -> str:
     return str(int(number)) if number.is_integer() else np.format_float_positional(np.float32(number))
 
 
-def code_text(code: int, words: Mapping[int, str]) -> str:
-    """The value behind a column's code: its word, or else the inverse of `code_of`."""
-    return words.get(code) or number_text(float(np.uint32(code - 1).view(np.float32)))
+def code_text(code: int, vocabulary: Mapping[int, str]) -> str:
+    """The value behind a column's code: its text, or else the inverse of `code_of`."""
+    return vocabulary.get(code) or number_text(float(np.uint32(code - 1).view(np.float32)))
 
 
 @compiled
@@ -132,13 +123,13 @@ class Keys:
         days, columns = (rows.time // DAY).astype(np.float32), {}
         for part in (*self.profile.key_parts, *self.profile.show):
             if self.profile.is_text(column := column_of(part)):
-                columns[part] = list(map(rows.words.get, rows.token(column).tolist()))
+                columns[part] = list(map(rows.vocabulary.get, rows.token(column).tolist()))
             else:
                 numbers = rows.number(column) if part == column else days - rows.number(column)
                 columns[part] = [number_text(n) if n == n else None for n in numbers.tolist()]
                 if part in rows.long_codes:
                     pairs = zip(rows.long_codes[part].tolist(), columns[part], strict=True)
-                    columns[part] = [rows.words[token] if token else text for token, text in pairs]
+                    columns[part] = [rows.vocabulary[token] if token else text for token, text in pairs]
         every = zip(*columns.values(), strict=True)
         return [{part: text for part, text in zip(columns, row, strict=True) if text} for row in every]
 
@@ -190,7 +181,7 @@ def _is_guest(profile: Profile, name: str, fields: Mapping[str, str]) -> bool:
     return profile.partition_key in profile.keys[name] and profile.partition_key not in fields
 
 
-def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
+def describe_key(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
     """A key in words: "card1 9633 and addr1 315". It names columns, since a key may pool several people."""
     *most, last = [
         f"{part} {fields[part]}" if part in fields else f"a missing {column_of(part)}"
@@ -202,4 +193,4 @@ def describe(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
 def subject(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
     if _is_guest(profile, name, fields):
         return f"a client with no {column_of(profile.partition_key)}"
-    return "the client" if name == CLIENT else describe(profile, name, fields)
+    return "the client" if name == CLIENT else describe_key(profile, name, fields)

@@ -32,8 +32,8 @@ class Report(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return other.source == CHARGEBACK and self.source not in (CHARGEBACK, None)
 
 
-class Spell(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """A stretch of event time, from `start` up to `end`, in which a transaction is a known fraud."""
+class Interval(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A validity interval: from event time `start` up to `end`, a transaction is a known fraud."""
 
     start: float
     end: float
@@ -67,11 +67,11 @@ def in_force(reports: Sequence[Report]) -> list[Report]:
     return kept
 
 
-def spells(reports: Sequence[Report], time: float) -> list[Spell]:
+def intervals(reports: Sequence[Report], time: float) -> list[Interval]:
     """When the transaction made at `time` counts as fraud, and for which transactions."""
     moments = sorted({0.0, *sorted(report.sent for report in reports)[-_CHANGES:]})
     return [
-        Spell(start, end, timed, sent_from, sent_until)
+        Interval(start, end, timed, sent_from, sent_until)
         for sent_from, sent_until in pairwise([*moments, math.inf])
         for start, end, timed in _spans(in_force([r for r in reports if r.sent <= sent_from]), time)
         if start < end
@@ -108,9 +108,9 @@ def _says_fraud(reports: Sequence[Report]) -> bool:
     return standing.fraud
 
 
-def stands(found: Sequence[Spell]) -> bool:
-    """Whether a transaction with these spells is a fraud in the end."""
-    return any(spell.end == spell.sent_until == math.inf for spell in found)
+def ends_as_fraud(reports: Sequence[Report]) -> bool:
+    """What the reports come to once all of them count."""
+    return any(interval.end == interval.sent_until == math.inf for interval in intervals(reports, 0))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The profile: which column means what. No other code names a column."""
 
-import hashlib
 import re
 import tomllib
 from collections.abc import Iterable
@@ -13,15 +12,15 @@ import msgspec
 
 from features.clock import Clock, TimeFormat, duration
 from features.errors import BadInput
-from features.values import conceal
 
 SINCE = "day-"
 """A key part "day-X" is the transaction's day less column X: fixed, where X counts days since something."""
 
 CLIENT = "client"
+BUILT_IN = Path(__file__).with_name("ieee_cis.toml")
 
 
-class Split(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class TextSplit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A new column cut out of a text column by the first group of a regular expression."""
 
     column: str
@@ -64,7 +63,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     ignored: tuple[str, ...] = ()
     secret: tuple[str, ...] = ()
     show: tuple[str, ...] = ()
-    splits: dict[str, Split] = {}
+    splits: dict[str, TextSplit] = {}
     blocks: str | None = None
     """A regular expression for the redundant columns that may be reduced in blocks."""
 
@@ -178,16 +177,6 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         names = dict.fromkeys(columns)
         return Schema(tuple(n for n in names if not self.is_text(n)), tuple(filter(self.is_text, names)))
 
-    @cached_property
-    def fingerprint(self) -> str:
-        """Equal for two profiles exactly when they can share stored history and records."""
-        parts = [(part, self.is_text(column_of(part))) for part in self.key_parts]
-        secret = (sorted(self.secret), conceal("")) if self.secret else None
-        meaning = (self.id, self.time, self.time_format, self.amount, self.horizon_seconds, self.tracked)
-        identity = (self.identity_schema.numbers, self.identity_schema.texts)
-        whole = msgspec.json.encode([meaning, self.keys, parts, identity, secret])
-        return hashlib.sha256(whole).hexdigest()[:16]
-
 
 def column_of(part: str) -> str:
     """The column that a key part reads."""
@@ -196,7 +185,7 @@ def column_of(part: str) -> str:
 
 def load_profile(path: Path | None = None) -> Profile:
     """The profile in a TOML file, or the built-in one for IEEE-CIS."""
-    path = path or Path(__file__).with_name("ieee_cis.toml")
+    path = path or BUILT_IN
     try:
         return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Profile)
     except OSError as error:

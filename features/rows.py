@@ -26,7 +26,7 @@ class Rows:
     """Rows by `schema.numbers`, in C order, with NaN where missing. Parsed as 64 bits, then narrowed."""
     tokens: Integers
     """Rows by `schema.texts`, in C order, with 0 where missing."""
-    words: dict[int, str]
+    vocabulary: dict[int, str]
     """The text of every token in the batch, and perhaps of others."""
     long_codes: dict[str, Integers] = field(default_factory=dict)
     """By column, the tokens of codes that `numbers` has rounded, and 0 in other rows. Mostly empty."""
@@ -40,7 +40,7 @@ class Rows:
         ids = [self.ids[row] for row in at.tolist()]
         arrays = self.time[at], self.amount[at], self.numbers[at], self.tokens[at]
         long_codes = {column: tokens[at] for column, tokens in self.long_codes.items()}
-        return Rows(self.schema, ids, *arrays, self.words, long_codes)
+        return Rows(self.schema, ids, *arrays, self.vocabulary, long_codes)
 
     def number(self, column: str) -> Floats:
         return self.numbers[:, self.schema.position[column]]
@@ -55,11 +55,11 @@ class Rows:
         if column not in self.long_codes:
             self.long_codes[column] = self.long_code(column)
         self.long_codes[column][row] = token = token_of(text)
-        self.words[token] = text
+        self.vocabulary[token] = text
 
-    def used_words(self) -> dict[int, str]:
+    def used_vocabulary(self) -> dict[int, str]:
         used = np.unique(np.concatenate([self.tokens.ravel(), *self.long_codes.values()]))
-        return {token: self.words[token] for token in used.tolist() if token}
+        return {token: self.vocabulary[token] for token in used.tolist() if token}
 
     def join(self, at: Integers | Sequence[int], identities: "Rows") -> None:
         """Lay each identity over its row, in place. A value that the identity lacks stays as it is."""
@@ -70,7 +70,7 @@ class Rows:
         for column in {*self.long_codes, *identities.long_codes} & identities.schema.position.keys():
             own = self.long_codes[column] = self.long_code(column)
             own[at] = np.where(np.isnan(identities.number(column)), own[at], identities.long_code(column))
-        self.words.update(identities.words)
+        self.vocabulary.update(identities.vocabulary)
 
 
 def blank_rows(schema: Schema, ids: list[str]) -> Rows:
@@ -80,9 +80,9 @@ def blank_rows(schema: Schema, ids: list[str]) -> Rows:
 
 
 def concatenate(batches: Sequence[Rows]) -> Rows:
-    words: dict[int, str] = {}
+    vocabulary: dict[int, str] = {}
     for rows in batches:
-        words |= rows.words  # In one call, as another thread may be adding to them.
+        vocabulary |= rows.vocabulary  # In one call, as another thread may be adding to them.
     long = {column for rows in batches for column in rows.long_codes}
     return Rows(
         batches[0].schema,
@@ -91,17 +91,17 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
         np.concatenate([rows.amount for rows in batches]),
         np.concatenate([rows.numbers for rows in batches]),
         np.concatenate([rows.tokens for rows in batches]),
-        words,
+        vocabulary,
         {column: np.concatenate([rows.long_code(column) for rows in batches]) for column in long},
     )
 
 
 class Tokens(dict[object, int]):
-    """Looks up any spelling of a text value as its token, and gathers the `words` of one batch."""
+    """Looks up any spelling of a text value as its token, and gathers the `vocabulary` of one batch."""
 
-    def __init__(self, words: dict[int, str], secret: bool = False) -> None:
+    def __init__(self, vocabulary: dict[int, str], secret: bool = False) -> None:
         super().__init__({None: 0})
-        self.words = words
+        self.vocabulary = vocabulary
         self.secret = secret
 
     def __missing__(self, value: object) -> int:
@@ -109,7 +109,7 @@ class Tokens(dict[object, int]):
         if (text := text_of(value)) is not None:
             text = conceal(text) if self.secret else text
             token = token_of(text)
-            self.words[token] = text
+            self.vocabulary[token] = text
         # As keys, True is 1 and False is 0, yet their texts differ.
         if value not in (0, 1):
             self[value] = token

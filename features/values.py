@@ -151,3 +151,8 @@ def public_id(text: str) -> int | str:
     """An id as it goes into JSON: a number if every JSON reader would keep it exactly, else text."""
     plain = text.isdigit() and text.isascii() and len(text) <= 15 and (text[0] != "0" or text == "0")
     return int(text) if plain else text
+
+
+def format_number(number: float) -> str:
+    """A number as people read it: all of its whole part, and a few decimals."""
+    return f"{number:.{2 if abs(number) >= 10 else 3}f}".rstrip("0").rstrip(".")

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from fraudline.terminal import plain
-from stream.messages import Alert
+from scoring.outputs import Alert
 
 _ROW = "{:>10}  {:>5}  {:>10}  {}"
 _INDENT = len(_ROW.format("", "", "", ""))

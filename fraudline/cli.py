@@ -18,7 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for module in pkgutil.iter_modules(commands.__path__):
-    app.add_typer(importlib.import_module(f"{commands.__name__}.{module.name}").app)
+    command = getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
+    if isinstance(command, typer.Typer):
+        app.add_typer(command, name=module.name.replace("_", "-"))
+    else:
+        app.command()(command)
 
 
 def main() -> None:
@@ -29,11 +33,14 @@ def main() -> None:
         _fail(str(error), 2 if isinstance(error, BadInput) else 1)
     except Exception as error:
         # Only a command that has failed pays for this import.
-        from stream.errors import OUTAGES, outage_words
+        from stream.errors import OUTAGES, Unavailable, describe_outage
 
+        if isinstance(error, Unavailable):
+            _fail(str(error), 1)
         if not isinstance(error, OUTAGES):
             raise
-        _fail(f"{outage_words(error)[1].rstrip('.')}. `fraudline doctor` checks the servers and settings.", 1)
+        cause = describe_outage(error)[1].rstrip(".")
+        _fail(f"{cause}. `fraudline doctor` checks the servers and settings.", 1)
 
 
 def _fail(message: str, code: int) -> None:

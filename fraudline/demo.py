@@ -17,19 +17,18 @@ from features.labels import LabelFeed
 from features.profile import Profile
 from fraudline.alert_table import AlertTable
 from fraudline.inputs import open_file
-from fraudline.terminal import progress, say
+from fraudline.terminal import progress_bar, say
 from ingest.files.transactions import TransactionFile
 from scoring.scorer import Scorer
 from stream.clients.topics import ensure_topics
 from stream.embedded.process import ServerProcess, free_ports
 from stream.embedded.servers import embedded_servers
-from stream.settings import load_settings
-from stream.state.namespace import Namespace
+from stream.state.namespace import Namespace, open_namespace
 from stream.tools.alerts import read_alerts
 from stream.tools.backfill import backfill
 from stream.tools.replay import Pace, Replay, Replayed
 from training.recipe import Recipe
-from training.synth import synthesize
+from training.synth.files import synthesize
 from training.train import train
 
 MADE_UP_ROWS = 12_000
@@ -47,17 +46,17 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
         servers = stack.enter_context(embedded_servers())
         os.environ.update(servers.env)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraudline-demo-")))
-        namespace = Namespace(load_settings())
-        with progress() as report:
+        namespace = open_namespace()
+        with progress_bar() as progress:
             if path is None:
-                path, identity = synthesize(MADE_UP_ROWS, folder, report=report)
+                path, identity = synthesize(MADE_UP_ROWS, folder, progress=progress)
             file = open_file(path, identity, profile)
-            trained = train(file, Recipe(), report)
+            trained = train(file, Recipe(), progress)
             trained.bundle.write(folder / "bundle")
             feed = LabelFeed(trained.bundle.manifest.label_delay)
             since = float(trained.test.time.min() if len(trained.test.time) else file.times[-1])
-            past = backfill(namespace, Scorer(trained.bundle), file, feed, report, since)
-            report("Starting a worker", 0)
+            past = backfill(namespace, Scorer(trained.bundle), file, feed, progress, since)
+            progress("Starting a worker", 0)
             ensure_topics(namespace.settings)
             worker = stack.enter_context(_start("serve", "--http-port", folder, "--bundle", "../bundle"))
             desk = None if once else stack.enter_context(_start("review", "--port", folder))
@@ -80,8 +79,8 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
 
 def _start(command: str, port_flag: str, folder: Path, *options: str) -> ServerProcess:
     (port,) = free_ports(1)
-    words = [sys.executable, "-m", "fraudline", command, port_flag, str(port), *options]
-    return ServerProcess(f"fraudline {command}", words, folder / command, port)
+    arguments = [sys.executable, "-m", "fraudline", command, port_flag, str(port), *options]
+    return ServerProcess(f"fraudline {command}", arguments, folder / command, port)
 
 
 def _check(server: ServerProcess) -> None:

@@ -1,24 +1,16 @@
 """Stored models, drift and a challenger, as people read them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from features.clock import span_words
+from features.clock import describe_span
 from features.errors import BadInput
-from fraudline.terminal import plain
+from fraudline.terminal import table
 from scoring.drift import FEWEST
+from stream.state.drift import Window
 from stream.state.models import Models
 from stream.state.namespace import Namespace
 from stream.tools.challenger import Comparison
-from stream.worker.drift import Window
-
-
-def _table(rows: Sequence[Sequence[str]], sides: str) -> str:
-    """`sides` holds each column's alignment, < or >."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
-    return "\n".join(plain(line.format(*row)).rstrip() for row in rows)
 
 
 def models_text(namespace: Namespace, models: Models) -> str:
@@ -34,7 +26,7 @@ def models_text(namespace: Namespace, models: Models) -> str:
         except BadInput as error:
             state = f"{state} (unfit: {error})".strip()
         rows.append((id_, f"{datetime.fromtimestamp(second, UTC):%F %R}", features, str(workers[id_]), state))
-    return _table(rows, "<<>><")
+    return table(rows, "<<>><")
 
 
 def drift_text(window: Window) -> str:
@@ -42,12 +34,12 @@ def drift_text(window: Window) -> str:
         return f"Model {window.model} has not scored enough to judge: it takes {FEWEST:,} transactions."
     head = (
         f"Model {window.model}, its latest {window.transactions:,} transactions, "
-        f"until {span_words(window.seconds_old or 0)} ago."
+        f"until {describe_span(window.seconds_old or 0)} ago."
     )
     if drifted := [reading for reading in window.readings if reading.drifted]:
         count = len({reading.column for reading in drifted})
         rows = [(reading.column, reading.check, reading.text) for reading in drifted]
-        return f"{head}\nDrift in {count} column{'s' * (count > 1)}:\n{_table(rows, '<<<')}"
+        return f"{head}\nDrift in {count} column{'s' * (count > 1)}:\n{table(rows, '<<<')}"
     checks = Counter(reading.check for reading in window.readings)
     return (
         f"{head}\nNo drift in {checks['distribution']} distributions, {checks['missing']} missing rates "
@@ -77,10 +69,8 @@ def comparison_text(found: Comparison) -> str:
         *((name, *(f"{getattr(side, count):,}" for side in sides)) for name, count in lines.items()),
     ]
     labelled = f"{found.frauds:,} are" if found.frauds else "none is"
-    listed = f"\n{found.listed:,} more were decided by a block or allow list, and are left out." * bool(
-        found.listed
-    )
+    listed = f"\n{found.listed:,} more were decided by a block or allow list, and are left out."
     return (
         f"Both scored {found.transactions:,} transactions, of which {labelled} labelled fraud so far."
-        f"{listed}\n\n{_table(rows, '<>>')}"
+        f"{listed if found.listed else ''}\n\n{table(rows, '<>>')}"
     )

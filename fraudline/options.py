@@ -24,8 +24,10 @@ Labels = Annotated[
     Path | None, Option(metavar="FILE", help="Real reports, with the fields of the labels topic.")
 ]
 
-Kafka = Annotated[str | None, Option(metavar="SERVERS", help="Bootstrap servers.  [env: FRAUDLINE_KAFKA]")]
-Redis = Annotated[str | None, Option(metavar="URL", help="Redis address.  [env: FRAUDLINE_REDIS]")]
-Namespace = Annotated[
+KafkaAddress = Annotated[
+    str | None, Option(metavar="SERVERS", help="Bootstrap servers.  [env: FRAUDLINE_KAFKA]")
+]
+RedisAddress = Annotated[str | None, Option(metavar="URL", help="Redis address.  [env: FRAUDLINE_REDIS]")]
+NamespaceName = Annotated[
     str | None, Option(metavar="NAME", help="Prefix of topics and keys.  [env: FRAUDLINE_NAMESPACE]")
 ]

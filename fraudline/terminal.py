@@ -1,6 +1,6 @@
 """Progress and notices, on standard error."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING
@@ -27,8 +27,19 @@ def plain(text: str) -> str:
     return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
+def table(rows: Iterable[Sequence[str]], sides: str) -> str:
+    """`sides` holds each column's alignment, < or >."""
+    from tabulate import tabulate
+
+    aligned = ["left" if side == "<" else "right" for side in sides]
+    cells = [list(map(plain, row)) for row in rows]
+    return tabulate(
+        cells, tablefmt="plain", colalign=aligned, disable_numparse=True, preserve_whitespace=True
+    )
+
+
 @contextmanager
-def progress() -> Iterator[Callable[[str, float], None]]:
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Yields `report(stage, share done)`. Shows a bar on a terminal, and elsewhere a line for each stage."""
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
@@ -38,9 +49,9 @@ def progress() -> Iterator[Callable[[str, float], None]]:
     with Progress(*columns, TimeElapsedColumn(), console=console, transient=True, disable=not live) as bar:
         task = bar.add_task("")
 
-        def report(stage: str, share: float) -> None:
+        def progress(stage: str, share: float) -> None:
             if not live and stage != bar.tasks[0].description:
                 say(f"{stage}…")
             bar.update(task, description=stage, completed=100 * share)
 
-        yield report
+        yield progress

@@ -9,12 +9,13 @@ import numpy as np
 
 from features.clock import DAY, TimeFormat, like_serial_dates
 from features.errors import BadInput
-from features.profile import SINCE, load_profile
+from features.profile import BUILT_IN, SINCE, load_profile
 from features.rows import Doubles
 from features.values import Rounded
 from ingest.files.locations import find
 from ingest.files.table import Table
-from ingest.samples import Sample, sample
+from ingest.leaks import LeakTest
+from ingest.samples import ColumnSample, sample
 from ingest.spellings import fold
 
 _ID = r"\w*id|uuid|key|ref|reference|number|num|no"
@@ -34,17 +35,17 @@ _MOST_CATEGORIES = 200
 
 def draft(path: Path, identity: Path | None = None) -> str:
     """A valid profile as commented TOML. It quotes no value of the file."""
-    source, twin = find(path)
+    location, twin = find(path)
     twin = find(identity, "identity")[0] if identity else twin
-    table, built_in = Table(source), load_profile()
+    table, built_in = Table(location), load_profile()
     if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
-        return Path(__file__).with_name("ieee_cis.toml").read_text(encoding="utf-8")
+        return BUILT_IN.read_text(encoding="utf-8")
     free = sample(table)
     for column in filter(_is_named_as_code, free):
         if column.rounded:
             raise BadInput(f"{table.name}: {column.name} has a value with E+ in it, {Rounded()}.")
 
-    def claim(role: str, rank: Callable[[Sample], tuple[object, ...]]) -> Sample:
+    def claim(role: str, rank: Callable[[ColumnSample], tuple[object, ...]]) -> ColumnSample:
         """The free column that ranks first. A rank starts with whether the column can serve at all."""
         if not (able := [column for column in free if rank(column)[0]]):
             raise BadInput(
@@ -122,13 +123,13 @@ ignored = {_reasons(ignored)}
 """
 
 
-def _as_label(column: Sample) -> tuple[object, ...]:
+def _as_label(column: ColumnSample) -> tuple[object, ...]:
     flag = column.numbers is not None and set(column.present) <= {"0", "1", "T", "F"}
     named = column.called(_LABEL) and len(column.present) <= 3
     return named, flag, column.called(r"\w*fraud\w*"), -len(column.name)
 
 
-def _as_time(column: Sample) -> tuple[object, ...]:
+def _as_time(column: ColumnSample) -> tuple[object, ...]:
     dated, named = column.dates is not None, column.called(_TIME)
     return (
         bool(column.present) and (dated or named),
@@ -140,25 +141,25 @@ def _as_time(column: Sample) -> tuple[object, ...]:
     )
 
 
-def _as_amount(column: Sample) -> tuple[object, ...]:
+def _as_amount(column: ColumnSample) -> tuple[object, ...]:
     named = column.called(_AMOUNT), column.called(_MONEY)
     able = named[0] or (column.numbers is not None and (named[1] or not column.whole))
     return able, *named, column.numbers is not None, None not in column.values
 
 
-def _as_id(column: Sample) -> tuple[object, ...]:
+def _as_id(column: ColumnSample) -> tuple[object, ...]:
     able = column.uniqueness > 0.9 and (column.whole or column.numbers is None) and not _is_secret(column)
     return able, not column.called(f"{_PERSON}|{_SHARED}"), column.called(_ID), column.called(_EVENT)
 
 
-def _as_client(column: Sample) -> tuple[object, ...]:
+def _as_client(column: ColumnSample) -> tuple[object, ...]:
     able = column.present and (column.whole or column.numbers is None) and not column.name.startswith(SINCE)
     person, card = column.called(_PERSON), column.called(_CARD) or _is_secret(column)
     named = column.called(_ID) or _is_secret(column)
     return bool(able), (person or card) and named, person and named, person or card, named, column.uniqueness
 
 
-def _is_link(column: Sample) -> bool:
+def _is_link(column: ColumnSample) -> bool:
     if not (column.whole or column.numbers is None) or column.name.startswith(SINCE):
         return False
     many = len(column.present) > _MOST_CATEGORIES
@@ -168,12 +169,12 @@ def _is_link(column: Sample) -> bool:
     return many and (wordy or column.called("id")) and column.uniqueness < 0.5
 
 
-def _is_named_as_code(column: Sample) -> bool:
+def _is_named_as_code(column: ColumnSample) -> bool:
     quantity = column.called(f"{_AMOUNT}|{_MONEY}|balance")
     return column.called(f"{_ID}|{_PERSON}|{_CARD}|{_SHARED}|{_CODE}") and not quantity
 
 
-def _is_long_code(column: Sample) -> bool:
+def _is_long_code(column: ColumnSample) -> bool:
     """By its name, or as numbers of one length that come again, which quantities seldom are."""
     if not column.long:
         return False
@@ -181,12 +182,12 @@ def _is_long_code(column: Sample) -> bool:
     return alike or column.called(f"{_CODE}|id")
 
 
-def _is_prose(column: Sample) -> bool:
+def _is_prose(column: ColumnSample) -> bool:
     repeated_code = _is_long_code(column) and column.uniqueness < 0.5
     return column.numbers is None and len(column.present) > _MOST_CATEGORIES and not repeated_code
 
 
-def _is_secret(column: Sample) -> bool:
+def _is_secret(column: ColumnSample) -> bool:
     email = re.compile(r"[^@\s]+@[^@\s]+").fullmatch
     return (
         (column.called(_SECRET) and len(column.present) > 2)
@@ -202,7 +203,7 @@ def _is_card(text: str) -> bool:
     return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
 
 
-def _unfit(column: Sample, seconds: Doubles | None, label: Sample | None) -> str | None:
+def _unfit(column: ColumnSample, seconds: Doubles | None, label: ColumnSample | None) -> str | None:
     """Why the model must not learn from the column, if so."""
     if column.nested:
         return "holds lists"
@@ -219,26 +220,17 @@ def _unfit(column: Sample, seconds: Doubles | None, label: Sample | None) -> str
     return None
 
 
-def _tells(column: Sample, labels: Doubles) -> bool:
-    """Whether the commonest value, or one cut through the numbers, parts frauds from the rest."""
-    known = ~np.isnan(labels)
-    fraud, codes = labels[known] == 1, column.codes[known]
-    if min(fraud.sum(), (~fraud).sum()) < 5:
+def _tells(column: ColumnSample, labels: Doubles) -> bool:
+    """Whether `train` would refuse the column. With too few frauds to test it, its name decides."""
+    if min((labels == 1).sum(), (labels == 0).sum()) < 5:
         return column.called(r"\w*fraud\w*|chargeback")
-    frauds, others = (np.bincount(codes[side], minlength=len(column.values)) for side in (fraud, ~fraud))
-    errors = [(fraud == (codes == others.argmax())).sum()]
-    if len(column.values) <= min(20, fraud.sum() / 2):
-        errors.append(np.minimum(frauds, others).sum())
     if column.numbers is not None:
-        values = column.numbers[known]
-        errors += [
-            (sign * values[~fraud] >= np.min(sign * values[fraud])).sum() + np.isnan(values).sum()
-            for sign in (1, -1)
-        ]
-    return bool(min(errors) <= 0.02 * fraud.sum())
+        return LeakTest(labels).by_size(column.numbers)
+    missing = np.array([value is None for value in column.values])
+    return LeakTest(labels).by_category(np.where(missing[column.codes], 0, column.codes + 1))
 
 
-def _time_format(time: Sample) -> TimeFormat:
+def _time_format(time: ColumnSample) -> TimeFormat:
     if time.numbers is None:
         return "datetime"
     if like_serial_dates(time.numbers):
@@ -252,7 +244,7 @@ def _quoted(name: str) -> str:
     return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _array(columns: Iterable[Sample]) -> str:
+def _array(columns: Iterable[ColumnSample]) -> str:
     names = [_quoted(column.name) for column in columns]
     return (
         f"[{', '.join(names)}]"

@@ -20,7 +20,7 @@ _NESTED = "[a list]"
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class ColumnSample:
     name: str
     codes: Integers
     """Each row's place in `values`."""
@@ -82,7 +82,7 @@ class Sample:
             return None
 
 
-def sample(table: Table) -> list[Sample]:
+def sample(table: Table) -> list[ColumnSample]:
     parts: list[Cells] = []
     for cells in table.read(table.places) if table.places else ():
         parts.append(cells)
@@ -93,7 +93,7 @@ def sample(table: Table) -> list[Sample]:
     return [_column(name, parts) for name in table.places]
 
 
-def _column(name: str, parts: list[Cells]) -> Sample:
+def _column(name: str, parts: list[Cells]) -> ColumnSample:
     def text(value: object) -> str | None:
         try:
             return parts[0].text(value)
@@ -107,4 +107,4 @@ def _column(name: str, parts: list[Cells]) -> Sample:
     for cells in parts:
         codes, texts = cells.distinct(name, text)
         pieces.append(np.array([places.setdefault(found, len(places)) for found in texts])[codes])
-    return Sample(name, np.concatenate(pieces), list(places))
+    return ColumnSample(name, np.concatenate(pieces), list(places))

@@ -14,6 +14,15 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_.\-\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of nested objects, each under its dotted path."""
+    for name, value in fields.items():
+        if type(value) is dict:
+            yield from flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
 def is_empty(value: object) -> bool:
     return value is None or value == "" or value != value
 

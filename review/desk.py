@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import msgspec
 from confluent_kafka import KafkaException
-from redis import RedisError
 
 from features.clock import Clock
 from features.errors import Failure
 from features.profile import Profile
 from review.store.database import Database, fact, set_fact
+from stream.errors import OUTAGES
 from stream.settings import Settings
 from stream.state.namespace import Namespace
 
@@ -62,7 +62,7 @@ class Desk:
                         return
                     cause = error.args[0].str() if isinstance(error, KafkaException) else str(error)
                     if trouble not in self.troubles:
-                        foreseen = isinstance(error, Failure | KafkaException | RedisError | sqlite3.Error)
+                        foreseen = isinstance(error, (Failure, sqlite3.Error, *OUTAGES))
                         log.warning("%s %s", trouble, cause, exc_info=not foreseen)
                     self.troubles[trouble] = cause
                     self.stopping.wait(1)

@@ -8,14 +8,15 @@ from itertools import islice
 from sqlite3 import Connection
 
 from features.clock import Clock
+from ingest.writing.spreadsheets import as_cell
 from review.store.cases import OUTCOME
 from review.store.queue import View
 from stream.messages import decode_alert
 
-Rows = Iterator[Sequence[object]]
+CsvRows = Iterator[Sequence[object]]
 
 
-def alert_rows(db: Connection, view: View | None, clock: Clock) -> Rows:
+def alert_rows(db: Connection, view: View | None, clock: Clock) -> CsvRows:
     """The transactions of the view's cases, or of all."""
     yield (
         *("id", "case", "time", "amount", "score", "expected_loss", "model", "client", "reasons"),
@@ -38,7 +39,7 @@ def alert_rows(db: Connection, view: View | None, clock: Clock) -> Rows:
         )
 
 
-def audit_rows(db: Connection) -> Rows:
+def audit_rows(db: Connection) -> CsvRows:
     yield "at", "analyst", "kind", "what", "note", "case"
     for at, *rest in db.execute("SELECT at, analyst, kind, what, note, case_id FROM actions ORDER BY id"):
         yield moment(at), *rest
@@ -49,7 +50,7 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
 
 
-def pieces(rows: Rows) -> Generator[bytes, None, None]:
+def pieces(rows: CsvRows) -> Generator[bytes, None, None]:
     # Without the mark, Excel reads the file in a legacy encoding.
     yield "\N{BYTE ORDER MARK}".encode()
     while batch := list(islice(rows, 1000)):
@@ -60,6 +61,4 @@ def pieces(rows: Rows) -> Generator[bytes, None, None]:
 
 
 def _inert(value: object) -> object:
-    """A spreadsheet would run such text as a formula."""
-    risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if risky else value
+    return as_cell(value) if isinstance(value, str) else value

@@ -6,14 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from sqlite3 import Connection
 
-from confluent_kafka import (
-    OFFSET_BEGINNING,
-    Consumer,
-    KafkaException,
-    Message,
-    TopicCollection,
-    TopicPartition,
-)
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, Message, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from review.desk import Desk
@@ -21,7 +14,8 @@ from review.store.cases import Arrival, take_in
 from review.store.database import fact, one, set_fact
 from review.store.verdicts import record
 from stream.clients.kafka import TIMEOUT, admin, consumer
-from stream.clients.topics import ensure_topics
+from stream.clients.topics import ensure_topics, topic_ids
+from stream.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +27,7 @@ def read_alerts(desk: Desk, working: Callable[[], None]) -> None:
     """Returns when the desk stops, or when the topic has changed and must be opened anew."""
     topic, client = desk.settings.topic("alerts"), admin(desk.settings)
     ensure_topics(desk.settings, desk.profile, only=["alerts", "labels"])
-    identity, partitions = _describe(client, topic)
+    identity, partitions = _describe(client, desk.settings)
     with desk.database.write() as db:
         if fact(db, "topic") != identity and db.execute("DELETE FROM positions").rowcount:
             _notice(db, f"found that {topic} is not the topic it read before, and read it from the start")
@@ -48,21 +42,17 @@ def read_alerts(desk: Desk, working: Callable[[], None]) -> None:
                 _store(desk, messages)
             # A poll is silent about a dead broker, new partitions, and a topic deleted and made again.
             if time.monotonic() - checked > _CHECK_SECONDS:
-                if _describe(client, topic) != (identity, partitions):
+                if _describe(client, desk.settings) != (identity, partitions):
                     return
                 checked = time.monotonic()
 
 
-def _describe(client: AdminClient, topic: str) -> tuple[str, int]:
-    """What tells the topic from any other of the same name, and how many partitions it has."""
+def _describe(client: AdminClient, settings: Settings) -> tuple[str, int]:
+    """What tells the alerts topic from any other of the same name, and how many partitions it has."""
+    ((name, id_),) = topic_ids(client, settings, ["alerts"]).items()
     cluster = client.list_topics(timeout=TIMEOUT)
-    identity = f"{cluster.cluster_id} {topic}"
-    # The embedded broker has no controller to ask, and cannot delete a topic.
-    if cluster.controller_id in cluster.brokers:
-        asked = client.describe_topics(TopicCollection([topic]), request_timeout=TIMEOUT)
-        described = asked[topic].result()
-        return f"{identity} {described.topic_id}", len(described.partitions)
-    return identity, len(cluster.topics[topic].partitions)
+    partitions = cluster.topics[name].partitions if name in cluster.topics else {}
+    return f"{cluster.cluster_id} {name} {id_}", len(partitions)
 
 
 def _fetch(reader: Consumer) -> list[Message]:
@@ -90,10 +80,8 @@ def _store(desk: Desk, messages: list[Message]) -> None:
         take_in(db, arrivals)
         set_fact(db, "skipped", (fact(db, "skipped") or 0) + len(messages) - len(arrivals))
         for partition, message in first.items():
-            expected, found = (
-                one(db, "SELECT next FROM positions WHERE partition = ?", partition),
-                message.offset(),
-            )
+            expected = one(db, "SELECT next FROM positions WHERE partition = ?", partition)
+            found = message.offset()
             if expected is not None and found and found > expected:
                 _notice(
                     db,

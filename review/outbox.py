@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 
-from confluent_kafka import KafkaError, KafkaException
-
 from features.errors import Failure
 from features.labels import VERDICT, Report
 from review.desk import Desk
-from stream.clients.kafka import producer
+from stream.clients.kafka import TIMEOUT
+from stream.clients.sender import Sender
 from stream.messages import encode_label
 
 _UNSENT = """
@@ -17,8 +16,7 @@ _UNSENT = """
 
 
 def send_labels(desk: Desk, working: Callable[[], None]) -> None:
-    writer = producer(desk.settings)
-    errors: list[KafkaError | None] = []
+    sender = Sender(desk.settings, TIMEOUT)
     while not desk.stopping.wait(0.1):
         with desk.database.read() as db:
             labels = db.execute(_UNSENT).fetchall()
@@ -26,21 +24,12 @@ def send_labels(desk: Desk, working: Callable[[], None]) -> None:
             continue
         if desk.profile is None:
             raise Failure("A label needs the workers' profile, and no worker has run in this namespace yet.")
-        errors.clear()
         for _, id_, fraud in labels:
-            writer.produce(
-                desk.settings.topic("labels"),
-                key=id_.encode(),
-                value=encode_label(
-                    desk.profile, id_, Report(bool(fraud), None, VERDICT, retracted=fraud is None)
-                ),
-                on_delivery=lambda error, _: errors.append(error),
+            report = Report(bool(fraud), None, VERDICT, retracted=fraud is None)
+            sender.producer.produce(
+                desk.settings.topic("labels"), encode_label(desk.profile, id_, report), id_
             )
-        while writer.flush(0.2):
-            if desk.stopping.is_set():
-                return
-        if error := next(filter(None, errors), None):
-            raise KafkaException(error)
+        sender.confirm()
         with desk.database.write() as db:
             # A verdict given meanwhile has a higher number, and stays.
             db.execute("DELETE FROM outbox WHERE number <= ?", (labels[-1]["number"],))

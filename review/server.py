@@ -24,16 +24,17 @@ from review.outbox import send_labels
 from review.pages import casework, lists, records
 from review.store.database import Database
 from review.visit import Missing, Visit
+from stream.errors import Unavailable
 from stream.settings import Settings
 
-Page = Callable[[Visit], web.Response | records.Download]
+PageHandler = Callable[[Visit], web.Response | records.Download]
 
 
 def _no_page(visit: Visit) -> web.Response:
     raise Missing("There is no such page.")
 
 
-_PAGES: list[tuple[str, str, Page]] = [
+_PAGES: list[tuple[str, str, PageHandler]] = [
     ("GET", "/", casework.show_queue),
     ("GET", "/cases/{case}", casework.show_case),
     ("POST", "/cases/{case}", casework.judge_case),
@@ -62,11 +63,13 @@ _HEADERS = {
 }
 
 
-def _answer(page: Page, visit: Visit) -> web.Response | records.Download:
+def _answer(page: PageHandler, visit: Visit) -> web.Response | records.Download:
     try:
         return page(visit)
     except Failure as error:
         return visit.render("frame.html", error)
+    except Unavailable as error:
+        return visit.render("frame.html", Failure(str(error)))
     except RedisError as error:
         return visit.render("frame.html", Failure(f"This page needs Redis, which does not answer: {error}"))
     except KafkaException as error:
@@ -100,7 +103,7 @@ def make_app(desk: Desk, access: Access, host: str) -> web.Application:
             "no-cache" if isinstance(response, web.FileResponse) else "no-store"
         )
 
-    async def visit(page: Page, request: web.Request) -> web.StreamResponse:
+    async def visit(page: PageHandler, request: web.Request) -> web.StreamResponse:
         try:
             posted = await request.post()
         except (ValueError, LookupError):

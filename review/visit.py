@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
-import jinja2
 from aiohttp import web
 from multidict import MultiDict
 
-from features.clock import span_words
+from features.clock import describe_span
 from features.errors import BadInput, Failure
+from ingest.writing.pages import templates_of
 from review.access import NAME_LENGTH, Access
 from review.desk import Desk
 from review.export import moment
@@ -26,23 +26,15 @@ class Missing(BadInput):
 
 
 _STATUS = {Missing: 404, verdicts.Conflict: 409, Failure: 503}
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("review"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    auto_reload=False,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = templates_of("review")
 _templates.globals.update(PAGE=queue.PAGE, NOTE_LENGTH=NOTE_LENGTH, NAME_LENGTH=NAME_LENGTH)
 _templates.filters.update(
-    money=lambda amount: f"{amount:z,.2f}",
     number="{:,}".format,
     counted=lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
     score="{:.3f}".format,
-    span=span_words,
+    span=describe_span,
     # Seconds would make a live page change all the time.
-    away=lambda at: span_words(gap) if (gap := abs(time.time() - at)) >= 60 else "under a minute",
+    away=lambda at: describe_span(gap) if (gap := abs(time.time() - at)) >= 60 else "under a minute",
     moment=moment,
     precision=precision,
     alert=lambda body: decode_alert(body) if body else None,

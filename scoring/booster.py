@@ -1,15 +1,12 @@
 """XGBoost's import, with its one common failure put into words."""
 
 import os
-import sys
 
 from features.errors import Failure
 
 # By default OpenMP's threads spin for long at each barrier, which on a busy machine slows a fit tenfold.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
-# XGBoost would take a second to load scikit-learn, which it needs only for wrappers that nothing here uses.
-sys.modules.setdefault("sklearn", None)  # type: ignore[arg-type]
 try:
     import xgboost
 except ValueError as error:  # XGBoostError, which cannot be imported when the library fails to load.
@@ -19,8 +16,5 @@ except ValueError as error:  # XGBoostError, which cannot be imported when the l
         "XGBoost cannot find the OpenMP library. On macOS run: brew install libomp. "
         "On Debian or Ubuntu run: apt-get install libgomp1."
     ) from None
-finally:
-    if sys.modules["sklearn"] is None:
-        del sys.modules["sklearn"]
 
 __all__ = ["xgboost"]

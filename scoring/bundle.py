@@ -11,8 +11,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from features.catalog import Catalog, fingerprint
 from features.clock import DAY
-from features.encoders import Feature, Table
+from features.encoders import EncoderTable, Feature
 from features.errors import BadInput
 from features.profile import Profile, Schema
 from scoring.decision import Calibration, Policy
@@ -56,9 +57,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         first, last = (self.profile.clock.day(period[end]) for end in ("first", "last"))
         return first * DAY, (last + 1) * DAY
 
-    def uses(self, family: str) -> bool:
-        """Whether any feature comes from "history" or from "known" fraud."""
-        return any(feature.sources[0].startswith(f"{family}:") for feature in self.features)
+    def uses(self, kind: type) -> bool:
+        """Whether any feature comes from a family of this kind."""
+        family_of = Catalog(self.profile, self.schema).family_of
+        return any(isinstance(family_of[feature.sources[0]], kind) for feature in self.features)
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ class Bundle:
     files: Mapping[str, bytes]
 
     @property
-    def tables(self) -> dict[str, Table]:
+    def tables(self) -> dict[str, EncoderTable]:
         with np.load(io.BytesIO(self.files[ENCODERS]), allow_pickle=False) as arrays:
             return {
                 f.name: arrays[str(at)] for at, f in enumerate(self.manifest.features) if f.kind != "value"
@@ -79,7 +81,9 @@ class Bundle:
             (folder / name).write_bytes(content)
 
 
-def seal(manifest: Manifest, model: bytes, tables: Mapping[str, Table], xgboost_version: str) -> Bundle:
+def seal(
+    manifest: Manifest, model: bytes, tables: Mapping[str, EncoderTable], xgboost_version: str
+) -> Bundle:
     """`model` is `Booster.save_raw("ubj")`, and `tables` holds the encoders by feature name."""
     encoders = io.BytesIO()
     arrays: dict[str, Any] = {
@@ -89,7 +93,7 @@ def seal(manifest: Manifest, model: bytes, tables: Mapping[str, Table], xgboost_
     files = {MODEL: bytes(model), ENCODERS: encoders.getvalue()}
     manifest = msgspec.structs.replace(
         manifest,
-        fingerprint=manifest.profile.fingerprint,
+        fingerprint=fingerprint(manifest.profile),
         libraries={"fraudline": version("fraudline"), "numpy": np.__version__, "xgboost": xgboost_version},
         checksums={name: _sha256(content) for name, content in files.items()},
     )
@@ -128,7 +132,7 @@ def open_files(files: Mapping[str, bytes], name: str) -> Bundle:
     for file, checksum in manifest.checksums.items():
         if _sha256(files.get(file, b"")) != checksum:
             raise BadInput(f"{name} is damaged: {file} does not match its checksum. {cure}")
-    if manifest.fingerprint != manifest.profile.fingerprint:
+    if manifest.fingerprint != fingerprint(manifest.profile):
         raise BadInput(f"{name} was trained with another FRAUDLINE_SECRET_KEY. Set the same key here.")
     return Bundle(manifest, files)
 

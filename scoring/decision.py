@@ -1,9 +1,13 @@
-"""From the model's log-odds to a probability, and from that to an alert."""
+"""From log-odds to a decision. The worker, `score`, evaluation and `compare` call `decide`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 import msgspec
 import numpy as np
 
 from features.rows import Doubles, Mask
+from scoring.outputs import Listed
 
 
 class Calibration(msgspec.Struct, frozen=True):
@@ -28,5 +32,26 @@ class Policy(msgspec.Struct, frozen=True):
             return np.full(len(amount), self.threshold)
         return self.review_cost / np.maximum(amount, 1e-9)
 
-    def flags(self, scores: Doubles, amount: Doubles) -> Mask:
-        return scores >= self.thresholds(amount)
+
+@dataclass(frozen=True)
+class Decisions:
+    scores: Doubles
+    flagged: Mask
+    listed: Mapping[int, Listed]
+    """By row, the block or allow entry that decided it."""
+
+
+def as_scores(probabilities: Doubles) -> Doubles:
+    """Nine decimals keep messages short, and hide the last bit by which vector and scalar exp may differ."""
+    return probabilities.round(9)
+
+
+def decide(
+    probabilities: Doubles, amount: Doubles, policy: Policy, matches: Iterable[tuple[int, Listed]] = ()
+) -> Decisions:
+    """A block entry flags its row, and else an allow entry clears it. The policy decides the other rows."""
+    scores = as_scores(probabilities)
+    flagged, listed = scores >= policy.thresholds(amount), dict[int, Listed]()
+    for row, entry in sorted(matches, key=lambda match: match[1].action != "block"):
+        flagged[row] = listed.setdefault(row, entry).action == "block"
+    return Decisions(scores, flagged, listed)

@@ -11,8 +11,10 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from features.observed import Sources, Values, figure
+from features.catalog import Catalog
+from features.observed import Values
 from features.rows import Doubles, Integers, Mask
+from features.values import format_number
 
 SCORE = "(score)"
 WINDOW, FEWEST = 4000, 1000
@@ -55,10 +57,10 @@ class Spread(msgspec.Struct, frozen=True, omit_defaults=True):
         """Unseen categories have a check of their own, and here count among the others."""
         return np.append(counts[:-2], counts[-2:].sum()) if self.codes else counts
 
-    def bin_words(self, at: int) -> str:
+    def describe_bin(self, at: int) -> str:
         if self.codes:
             return (*self.categories, "a rare category")[at]
-        edges = [f"{edge:.3g}" if abs(edge) < 1 else figure(edge) for edge in self.edges]
+        edges = [f"{edge:.3g}" if abs(edge) < 1 else format_number(edge) for edge in self.edges]
         if at == len(edges):
             return f"above {edges[-1]}"
         return f"above {edges[at - 1]}, up to {edges[at]}" if at else f"at most {edges[0]}"
@@ -79,15 +81,15 @@ class Reading(msgspec.Struct, frozen=True):
     text: str
 
 
-class Cells:
+class Binner:
     """Marks each row's cells: one for each column that it has, then one bin of each spread."""
 
-    def __init__(self, reference: Reference, sources: Sources) -> None:
+    def __init__(self, reference: Reference, catalog: Catalog) -> None:
         self._spreads = reference.spreads
-        self._number = {name: at for at, name in enumerate(sources.schema.numbers)}
-        self._category = {name: at for at, name in enumerate(sources.categories)}
-        place = self._number | {name: len(self._number) + at for at, name in enumerate(sources.schema.texts)}
-        self._texts = len(sources.schema.texts)
+        self._number = {name: at for at, name in enumerate(catalog.schema.numbers)}
+        self._category = {name: at for at, name in enumerate(catalog.categories)}
+        place = self._number | {name: len(self._number) + at for at, name in enumerate(catalog.schema.texts)}
+        self._texts = len(catalog.schema.texts)
         self._watched = np.array([place[presence.column] for presence in reference.presence], np.int64)
 
     def of(self, values: Values, scores: Doubles) -> Mask:
@@ -159,7 +161,7 @@ def _spread_readings(spread: Spread, counts: Doubles) -> Iterator[Reading]:
     nearest = terms.sum(axis=1).argmin()
     shift, at = float(terms[nearest].sum()), int((live - baselines[nearest]).argmax())
     usual = baselines[nearest, at]
-    text = f"{live[at]:.0%} of values are {spread.bin_words(at)}, against {usual:.0%} in training"
+    text = f"{live[at]:.0%} of values are {spread.describe_bin(at)}, against {usual:.0%} in training"
     # By chance alone the index is about the bins over the values, and more since a client's rows are alike.
     yield Reading(
         spread.column, "distribution", shift, 0.0, shift > spread.limit + 6 * len(live) / values, text

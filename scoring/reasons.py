@@ -3,23 +3,27 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import astuple
 
-from features.clock import span_words
-from features.families import frauds as known_fraud
-from features.families import history
-from features.families.frauds import KnownFrauds
-from features.keys import describe
+from features.clock import describe_span
+from features.families.frauds import MOST, ConfirmedFrauds
+from features.families.history import History
+from features.families.known_fraud import KnownFraud
+from features.keys import describe_key
 from features.profile import CLIENT
+from features.rows import Floats
 from features.values import public_id
 from scoring.outputs import Alert, Client, ClientHistory, Link, Reason, Score
 from scoring.scorer import Scored, Scorer
 
 REASONS = 5
 LINKS = 3
+_HISTORY = ("transactions", "mean_amount", "since_first", "since_latest")
+"""In the order of `ClientHistory`."""
 
 
 def explain(
-    scorer: Scorer, scored: Scored, known: KnownFrauds, at: Sequence[int], scores: Sequence[Score]
+    scorer: Scorer, scored: Scored, known: ConfirmedFrauds, at: Sequence[int], scores: Sequence[Score]
 ) -> list[Alert]:
     """An alert for each of the rows `at`, which carries the given score's fields."""
     profile, manifest, observed = scorer.profile, scorer.manifest, scored.observed
@@ -27,49 +31,40 @@ def explain(
     ranked = _ranked(scorer, scored, at, 1)
     thresholds = manifest.policy.thresholds(rows.amount).tolist()
     sent = None if observed.sent is None else observed.sent[at]
-    partial, latest = scorer.sources.keys.partial(rows).tolist(), known.of(rows, keys, sent)[1]
-    count_columns = [known.names.index(f"known:{key}:frauds") for key in profile.keys]
-    alerts = []
-    for own, (row, score, fields) in enumerate(
-        zip(at, scores, scorer.sources.keys.fields(rows), strict=True)
-    ):
+    partial, latest = scorer.catalog.keys.partial(rows).tolist(), known.of(rows, keys, sent)[1]
+    counts = _numbers(scorer, scored, at, [KnownFraud.source(key, "frauds") for key in profile.keys])
+    histories = _numbers(scorer, scored, at, [History.source(CLIENT, statistic) for statistic in _HISTORY])
+    fields, alerts = scorer.catalog.keys.fields(rows), []
+    for own, (row, score) in enumerate(zip(at, scores, strict=True)):
         time, amount = rows.time.item(own), rows.amount.item(own)
-        past = [
-            None if value != value else round(value, 2)
-            for value in observed.history[row, : history.SPREAD].tolist()
-        ]
-        counts = observed.known[row, count_columns].tolist()
-        alerts.append(
-            Alert(
-                score.id,
-                score.score,
-                score.flagged,
-                score.revision,
-                score.model,
-                score.listed,
-                amount=amount,
-                time=profile.clock.write(time),
-                client=Client(f"{keys.item(own, 0):016x}", describe(profile, CLIENT, fields), partial[own]),
-                threshold=thresholds[own],
-                expected_loss=round(score.score * amount, 2),
-                history=ClientHistory(
-                    int(past[history.TRANSACTIONS] or 0),
-                    past[history.MEAN],
-                    past[history.SINCE_FIRST],
-                    past[history.SINCE_LATEST],
-                ),
-                reasons=list(_reasons(scorer, scored, row, ranked[own], fields)),
-                links=list(_links(known, counts, latest[own].tolist(), time, fields)),
-                fields=fields,
-            )
+        transactions, *past = (
+            None if value != value else round(value, 2) for value in histories[own].tolist()
         )
+        client = describe_key(profile, CLIENT, fields[own])
+        alert = Alert(
+            *astuple(score),
+            amount=amount,
+            time=profile.clock.write(time),
+            client=Client(f"{keys.item(own, 0):016x}", client, partial[own]),
+            threshold=thresholds[own],
+            expected_loss=round(score.score * amount, 2),
+            history=ClientHistory(int(transactions or 0), *past),
+            reasons=list(_reasons(scorer, scored, row, ranked[own], fields[own])),
+            links=list(_links(known, counts[own].tolist(), latest[own].tolist(), time, fields[own])),
+            fields=fields[own],
+        )
+        alerts.append(alert)
     return alerts
+
+
+def _numbers(scorer: Scorer, scored: Scored, at: Sequence[int], sources: list[str]) -> Floats:
+    return scored.values.numbers[np.ix_(at, [scorer.catalog.numbers[source] for source in sources])]
 
 
 def against(scorer: Scorer, scored: Scored, row: int) -> list[Reason]:
     """The sources that lowered a row's score most."""
     lowering = [(reason, weight) for reason, weight in _ranked(scorer, scored, [row], -1)[0] if weight < 0]
-    (fields,) = scorer.sources.keys.fields(scored.observed.rows.take([row]))
+    (fields,) = scorer.catalog.keys.fields(scored.observed.rows.take([row]))
     return list(_reasons(scorer, scored, row, lowering, fields))
 
 
@@ -98,21 +93,21 @@ def _reasons(
                 name, value, weight, f"{columns} together are {'missing' if value is None else value}"
             )
         else:
-            found = scorer.sources.value(scored.values, scored.observed.rows.words, row, name)
-            yield Reason(name, found, weight, scorer.sources.words(name, found, fields))
+            found = scorer.catalog.value(scored.values, scored.observed.rows.vocabulary, row, name)
+            yield Reason(name, found, weight, scorer.catalog.family_of[name].describe(name, found, fields))
 
 
 def _links(
-    known: KnownFrauds, counts: list[float], latest: list[int], time: float, fields: dict[str, str]
+    known: ConfirmedFrauds, counts: list[float], latest: list[int], time: float, fields: dict[str, str]
 ) -> Iterator[Link]:
     """The client's frauds first, then those of the narrowest keys."""
     profile = known.profile
     found = [link for link in zip(profile.keys, counts, latest, strict=True) if link[1] > 0 and link[2] >= 0]
     found.sort(key=lambda link: (link[0] != CLIENT, -len(profile.keys[link[0]]), link[1]))
     for key, count, handle in found[:LINKS]:
-        fraud, spell = known.report(handle)
+        fraud, interval = known.report(handle)
         who = "1 confirmed fraud shares" if count == 1 else f"{count:.0f} confirmed frauds share"
-        who = f"At least {who}" if count == known_fraud.MOST else who
-        when = f"{'reported' if spell.timed else 'made'} {span_words(time - spell.start)} ago"
-        text = f"{who} {describe(profile, key, fields)}, {'' if count == 1 else 'the latest '}{when}"
+        who = f"At least {who}" if count == MOST else who
+        when = f"{'reported' if interval.timed else 'made'} {describe_span(time - interval.start)} ago"
+        text = f"{who} {describe_key(profile, key, fields)}, {'' if count == 1 else 'the latest '}{when}"
         yield Link(key, int(count), public_id(fraud.id), text)

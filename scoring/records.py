@@ -69,7 +69,9 @@ def encode_record(record: Record) -> bytes:
 def identity_hashes(rows: Rows, identity: Schema) -> Integers:
     """Equal for equal identity values, whether they came inline or alone. 0 where all are missing."""
     coder, every = _identity_coder(identity)
-    return mix(coder.of(rows), every, every, np.zeros(1, np.int64))[:, 0] * bool(every.size)
+    if not every.size:
+        return np.zeros(len(rows), np.int64)
+    return mix(coder.of(rows), every, every, np.zeros(1, np.int64))[:, 0]
 
 
 @cache
@@ -79,19 +81,19 @@ def _identity_coder(identity: Schema) -> tuple[Codes, Mask]:
 
 
 def to_waiting(identities: Rows, row: int) -> Waiting:
-    texts = list(map(identities.words.get, identities.tokens[row].tolist()))
-    long = {name: identities.words[own[row]] for name, own in identities.long_codes.items() if own[row]}
+    texts = list(map(identities.vocabulary.get, identities.tokens[row].tolist()))
+    long = {name: identities.vocabulary[own[row]] for name, own in identities.long_codes.items() if own[row]}
     return Waiting(identities.numbers[row].tobytes(), texts, long or None)
 
 
 def from_waiting(waiting: list[Waiting], schema: Schema) -> Rows:
-    words: dict[int, str] = {}
-    count, look_up = len(waiting), Tokens(words).__getitem__
+    vocabulary: dict[int, str] = {}
+    count, look_up = len(waiting), Tokens(vocabulary).__getitem__
     numbers = np.frombuffer(b"".join([identity.numbers for identity in waiting]), np.float32)
     tokens = np.array([list(map(look_up, identity.texts)) for identity in waiting], np.int64)
     unknown = np.full(count, np.nan)
     numbers = numbers.reshape(count, len(schema.numbers))
-    rows = Rows(schema, [""] * count, unknown, unknown, numbers, tokens, words)
+    rows = Rows(schema, [""] * count, unknown, unknown, numbers, tokens, vocabulary)
     for row, identity in enumerate(waiting):
         for column, text in (identity.long_codes or {}).items():
             rows.set_long_code(column, row, text)

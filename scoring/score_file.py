@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from features.clock import DAY, span_words
+from features.clock import DAY, describe_span
 from features.errors import BadInput
+from features.families.family import StatefulFamily
 from features.labels import LabelFeed
+from features.progress import Progress
 from ingest.files.chunks import ahead
 from ingest.files.transactions import TransactionFile
-from ingest.writing.staging import as_cell
+from ingest.writing.spreadsheets import as_cell
 from scoring.backtest import Backtest
 from scoring.bundle import Manifest
 from scoring.scorer import Scored, Scorer
@@ -30,36 +32,36 @@ def check_history(manifest: Manifest, file: TransactionFile, history: Transactio
 
     Raises BadInput if the file comes after the training rows and gets none of that past.
     """
-    if not (manifest.uses("history") or manifest.uses("known")) or not manifest.training_span:
+    if not manifest.uses(StatefulFamily) or not manifest.training_span:
         return []
     (first, end), start = manifest.training_span, file.times[0]
-    words, horizon = manifest.profile.clock.words, manifest.profile.horizon_seconds
+    describe, horizon = manifest.profile.clock.describe, manifest.profile.horizon_seconds
     # The span is in whole days, and a file may have been cut in two during the last one.
     is_later = start >= max(end - DAY, first + DAY)
     harm = "every client would look new and no fraud would be known, which makes the scores wrong"
     if history is None:
         if is_later:
             raise BadInput(
-                f"{file.name} starts at {words(start)}, later than the rows that trained the bundle. "
+                f"{file.name} starts at {describe(start)}, later than the rows that trained the bundle. "
                 f"On its own, {harm}. Give the earlier transactions, such as the training file, with "
                 "--history FILE (and --history-identity FILE). To do without them, add --no-history."
             )
     elif is_later and start - history.times[-1] > horizon:
         raise BadInput(
-            f"{history.name} ends {span_words(start - history.times[-1])} before {file.name} starts, and "
-            f"history is kept for {span_words(horizon)}. So {harm}. "
+            f"{history.name} ends {describe_span(start - history.times[-1])} before {file.name} starts, and "
+            f"history is kept for {describe_span(horizon)}. So {harm}. "
             "Give later transactions with --history, or do without them with --no-history."
         )
     notices = []
     if history and (gap := start - history.times[-1]) > DAY:
         notices.append(
-            f"{history.name} ends {span_words(gap)} before {file.name} starts. "
+            f"{history.name} ends {describe_span(gap)} before {file.name} starts. "
             "Any transactions and frauds in between are missing from the scores."
         )
     earliest = history or file
     if earliest.times[0] >= first + DAY and start - earliest.times[0] < min(horizon, end - first) / 2:
         notices.append(
-            f"{earliest.name} starts {span_words(earliest.times[0] - first)} after the bundle's first "
+            f"{earliest.name} starts {describe_span(earliest.times[0] - first)} after the bundle's first "
             "training day, so clients from before it look new. Give earlier transactions with --history."
         )
     return notices
@@ -69,17 +71,17 @@ def backtest(
     scorer: Scorer,
     file: TransactionFile,
     feed: LabelFeed,
-    report: Callable[[str, float], None],
+    progress: Progress,
     history: TransactionFile | None = None,
 ) -> Iterator[Scored]:
     """`history` holds earlier transactions, which are observed and not scored."""
     if history and history.times[-1] > file.times[0]:
-        words = scorer.profile.clock.words
+        describe = scorer.profile.clock.describe
         raise BadInput(
-            f"{history.name} runs until {words(history.times[-1])}, past the start of {file.name} at "
-            f"{words(file.times[0])}. History must come first, or scores would see the future."
+            f"{history.name} runs until {describe(history.times[-1])}, past the start of {file.name} at "
+            f"{describe(file.times[0])}. History must come first, or scores would see the future."
         )
-    past = Backtest(scorer.profile, feed)
+    past = Backtest(scorer.catalog, feed)
     for source in filter(None, (history, file)):
         done = 0
         chunks = source.chunks(scorer.schema if source is file else scorer.profile.schema())
@@ -87,7 +89,7 @@ def backtest(
             if source is file:
                 yield scorer.score(observed)
             done += len(observed.rows)
-            report("Scoring" if source is file else "Reading history", done / source.count)
+            progress("Scoring" if source is file else "Reading history", done / source.count)
 
 
 def write_scores(
@@ -105,12 +107,14 @@ def write_scores(
         write_features = _features_writer(scorer, features_out, stack) if features_out else None
         for scored in batches:
             ids = list(map(as_cell, scored.observed.rows.ids))
-            flags = () if kaggle else (scored.flagged.astype(np.int8).tolist(),)
-            table.writerows(zip(ids, map("{:.9f}".format, scored.scores.tolist()), *flags, strict=True))
+            flags = () if kaggle else (scored.decisions.flagged.astype(np.int8).tolist(),)
+            table.writerows(
+                zip(ids, map("{:.9f}".format, scored.decisions.scores.tolist()), *flags, strict=True)
+            )
             if write_features:
                 write_features(scored)
             tally.rows += len(ids)
-            tally.flagged += int(scored.flagged.sum())
+            tally.flagged += int(scored.decisions.flagged.sum())
     return tally
 
 

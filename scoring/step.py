@@ -1,19 +1,18 @@
 """The pure step: events and the state that they touch go in, and decisions and changes come out."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 
 import numpy as np
 
-from features.families.frauds import KnownFraud, KnownFrauds, client_link, pack_links
-from features.families.history import States
-from features.labels import Report, add_report, spells
+from features.families.family import Past
+from features.families.frauds import ConfirmedFraud, client_link, pack_links
+from features.labels import Report, add_report, intervals
 from features.observed import Observed
-from features.rows import Doubles, Integers, Rows
+from features.rows import Doubles, Rows
 from features.time_limits import TimeLimits
-from ingest.messages.decoder import Rejected
+from ingest.messages.fields import Rejected
 from scoring import recent
 from scoring.outputs import Listed
 from scoring.reasons import explain
@@ -35,13 +34,12 @@ class Events:
 
 @dataclass(frozen=True)
 class State:
-    """The step changes the records, the histories and the known frauds in place."""
+    """The step changes the records and the past in place."""
 
     records: dict[str, Record]
-    """For those of the events' ids that have one."""
-    histories: States
-    """In the order of `Step.history_keys`."""
-    known: KnownFrauds
+    """For those of `Step.ids` that have one."""
+    past: Past
+    """With the states of `Step.state_keys`."""
     lists: Mapping[int, Listed]
     recall: Callable[[list[str], list[Record]], list[tuple[Scorer, Observed]]]
     """The served inputs of those transactions that are still kept, with the model that scored them."""
@@ -51,7 +49,7 @@ class State:
 @dataclass
 class Outcome:
     changed: dict[str, Record] = field(default_factory=dict)
-    frauds: list[KnownFraud] = field(default_factory=list)
+    frauds: list[ConfirmedFraud] = field(default_factory=list)
     recent: dict[int, Observed] = field(default_factory=dict)
     decided: list[tuple[str, Record]] = field(default_factory=list)
     """To publish: new decisions, and the stored ones of events that came again."""
@@ -70,8 +68,9 @@ class Step:
         self.scorer, self.events = scorer, events
         labelled = [id_ for id_, _ in events.labels]
         self.ids = list(dict.fromkeys([*events.transactions.ids, *events.identities.ids, *labelled]))
-        self.keys = scorer.sources.keys.of(events.transactions)
-        self.history_keys, self.slots = scorer.sources.history.slots(self.keys)
+        self.keys = scorer.catalog.keys.of(events.transactions)
+        observed = Observed(events.transactions, self.keys)
+        self.state_keys = {family.name: np.unique(family.keys(observed)) for family in scorer.catalog.keyed}
 
     def run(self, state: State, settled_labels: frozenset[int] = frozenset()) -> Outcome:
         """`settled_labels` were applied before. Their order matters, so they must not be applied again."""
@@ -127,12 +126,12 @@ class Step:
                 outcome.changed[id_] = record
         for scorer, served in state.recall(list(late), [state.records[id_] for id_ in late]) if late else ():
             rows, at = served.rows, [late.pop(id_) for id_ in served.rows.ids]
-            records = [state.records[id_] for id_ in rows.ids]
-            for record, row in zip(records, at, strict=True):
+            for id_, row in zip(rows.ids, at, strict=True):
+                record = state.records[id_]
                 record.identity, record.joined, record.revision = hashes[row], True, record.revision + 1
             rows.join(np.arange(len(rows)), identities.take(at))
             sent = None if self.events.identities_sent is None else self.events.identities_sent[at]
-            _decide(scorer, state, outcome, rows, scorer.sources.keys.of(rows), served.history, records, sent)
+            _decide(scorer, state, outcome, Observed(rows, scorer.catalog.keys.of(rows), sent), served)
             outcome.revised += len(rows)
         reason = "The identity came after its transaction had left the late-identity window."
         outcome.rejects += [
@@ -140,40 +139,42 @@ class Step:
         ]
 
     def _take_transactions(self, state: State, outcome: Outcome) -> None:
-        transactions, sources = self.events.transactions, self.scorer.sources
-        fresh: dict[str, Record] = {}
-        new, again = [], []
-        sent = self.events.transactions_sent
+        transactions, sent = self.events.transactions, self.events.transactions_sent
         outliers = set() if sent is None else set(state.times.outliers(transactions.time, sent))
+        new: dict[str, int] = {}
+        repeated = []
         for row, id_ in enumerate(transactions.ids):
-            record = state.records.get(id_) or Record()
-            if record.model or id_ in fresh:
-                again.append(row)
+            if id_ in new or (id_ in state.records and state.records[id_].model):
+                repeated.append(row)
             elif row in outliers:
                 reject = self._bad_time(self.scorer.profile.time, transactions.time.item(row))
                 outcome.rejects.append(("transactions", row, reject))
             else:
-                new.append(row)
-                fresh[id_] = record
+                new[id_] = row
         if new:
-            at, records = np.array(new), list(fresh.values())
-            rows, keys = transactions.take(at), self.keys[at]
-            identity = self.scorer.profile.identity_schema
-            hashes = identity_hashes(rows, identity).tolist()
-            for record, time, amount, own in zip(
-                records, rows.time.tolist(), rows.amount.tolist(), hashes, strict=True
-            ):
-                # A whole number packs smaller, which keeps the usual record within 128 bytes.
-                record.time = int(time) if time.is_integer() else time
-                record.amount, record.identity = amount, record.identity or own
-            if waiting := {row: record.waiting for row, record in enumerate(records) if record.waiting}:
-                rows.join(list(waiting), from_waiting(list(waiting.values()), identity))
-                keys = sources.keys.of(rows)
-            history = sources.history.advance(rows, self.slots[at], state.histories)
-            sent = None if sent is None else sent[at]
-            outcome.scored = _decide(self.scorer, state, outcome, rows, keys, history, records, sent)
-            state.records.update(fresh)
-        for row, links in zip(again, pack_links(self.keys[again]) if again else (), strict=True):
+            outcome.scored = _decide(self.scorer, state, outcome, self._open_records(state, [*new.values()]))
+        if repeated:
+            self._take_repeats(state, outcome, repeated)
+
+    def _open_records(self, state: State, at: list[int]) -> Observed:
+        """Gives each of these rows a record, and joins the identities that were waiting for them."""
+        rows, keys, sent = self.events.transactions.take(at), self.keys[at], self.events.transactions_sent
+        identity = self.scorer.profile.identity_schema
+        records = [state.records.get(id_) or Record() for id_ in rows.ids]
+        facts = rows.time.tolist(), rows.amount.tolist(), identity_hashes(rows, identity).tolist()
+        for record, time, amount, inline in zip(records, *facts, strict=True):
+            # A whole number packs smaller, which keeps the usual record within 128 bytes.
+            record.time = int(time) if time.is_integer() else time
+            record.amount, record.identity = amount, record.identity or inline
+        state.records.update(zip(rows.ids, records, strict=True))
+        if waiting := {row: record.waiting for row, record in enumerate(records) if record.waiting}:
+            rows.join(list(waiting), from_waiting(list(waiting.values()), identity))
+            keys = self.scorer.catalog.keys.of(rows)
+        return Observed(rows, keys, None if sent is None else sent[at])
+
+    def _take_repeats(self, state: State, outcome: Outcome, at: list[int]) -> None:
+        transactions = self.events.transactions
+        for row, links in zip(at, pack_links(self.keys[at]), strict=True):
             id_ = transactions.ids[row]
             record = state.records[id_]
             payment = (transactions.time[row], transactions.amount[row], client_link(links))
@@ -186,44 +187,40 @@ class Step:
 
     def _bad_time(self, name: str, time: float) -> Rejected:
         reason = (
-            f"{name} is {self.scorer.profile.clock.words(time)}, far from the stream's own time. Check its "
-            "unit and year. If traffic really paused for so long, raise FRAUDLINE_TIME_JUMP."
+            f"{name} is {self.scorer.profile.clock.describe(time)}, far from the stream's own time. "
+            "Check its unit and year. If traffic really paused for so long, raise FRAUDLINE_TIME_JUMP."
         )
         return Rejected("bad-time", reason)
 
 
 def _decide(
-    scorer: Scorer,
-    state: State,
-    outcome: Outcome,
-    rows: Rows,
-    keys: Integers,
-    history: np.ndarray,
-    records: list[Record],
-    sent: Doubles | None,
+    scorer: Scorer, state: State, outcome: Outcome, observed: Observed, served: Observed | None = None
 ) -> Scored:
-    """Scores the rows, and fills in their records."""
-    batch, model = recent.new_batch(), scorer.manifest.id
-    for record, links, place in zip(records, pack_links(keys), count(batch << recent.ROW_BITS), strict=False):
+    """Scores rows and fills in their records. For a revision, `served` holds them as they were."""
+    ids, batch, model = observed.rows.ids, recent.new_batch(), scorer.manifest.id
+    records, places = [state.records[id_] for id_ in ids], count(batch << recent.ROW_BITS)
+    for record, links, place in zip(records, pack_links(observed.keys), places, strict=False):
         record.model, record.links, record.place, record.waiting = model, links, place, None
     # A label that was waiting may already count for later rows of this batch.
-    decided = list(zip(rows.ids, records, strict=True))
+    decided = list(zip(ids, records, strict=True))
     labelled = {id_: r for id_, r in decided if r.reports and any(report.fraud for report in r.reports)}
     _index_frauds(state, outcome, labelled)
-    observed = outcome.recent[batch] = Observed(
-        rows, keys, history, state.known.of(rows, keys, sent)[0], sent
-    )
-    scored = scorer.score(observed)
-    for record, score, flagged in zip(records, scored.scores.tolist(), scored.flagged.tolist(), strict=True):
+    if served:
+        outcome.recent[batch] = scorer.catalog.revise(observed, served, state.past)
+    else:
+        outcome.recent[batch] = scorer.catalog.advance(observed, state.past)
+    scored = scorer.score(observed, state.lists)
+    scores, flags = scored.decisions.scores.tolist(), scored.decisions.flagged.tolist()
+    for record, score, flagged in zip(records, scores, flags, strict=True):
         record.score, record.flagged, record.listed = score, flagged, None
-    if rows.long_codes:  # An entry from state format 2 names a long code as a 32-bit float rounds it.
-        keys = np.hstack([keys, scorer.sources.keys.of(replace(rows, long_codes={}))])
-    for row, entry in _listed(state.lists, keys).items():
-        records[row].flagged, records[row].listed = entry.action == "block", entry
+    for row, entry in scored.decisions.listed.items():
+        records[row].listed = entry
     # A revision of a flagged transaction is an alert even if it is no longer flagged.
     if alerted := [row for row, record in enumerate(records) if record.flagged or record.alert]:
-        decisions = [records[row].decision(rows.ids[row]) for row in alerted]
-        for row, alert in zip(alerted, explain(scorer, scored, state.known, alerted, decisions), strict=True):
+        decisions = [records[row].decision(ids[row]) for row in alerted]
+        for row, alert in zip(
+            alerted, explain(scorer, scored, state.past.frauds, alerted, decisions), strict=True
+        ):
             records[row].set_alert(alert)
     outcome.changed.update(decided)
     outcome.decided += decided
@@ -232,18 +229,10 @@ def _decide(
 
 def _index_frauds(state: State, outcome: Outcome, labelled: dict[str, Record]) -> None:
     frauds = [
-        KnownFraud(id_, record.time, record.amount, record.links, spells(record.reports, record.time))
+        ConfirmedFraud(id_, record.time, record.amount, record.links, intervals(record.reports, record.time))
         for id_, record in labelled.items()
         if record.reports and record.model
     ]
     if frauds:
-        state.known.add(frauds)
+        state.past.frauds.add(frauds)
         outcome.frauds += frauds
-
-
-def _listed(lists: Mapping[int, Listed], keys: Integers) -> dict[int, Listed]:
-    """The entry that decides each matching row. A block outranks an allow."""
-    matches = defaultdict(list)
-    for row, link in np.argwhere(np.isin(keys, list(lists))).tolist() if lists else ():
-        matches[row].append(lists[int(keys[row, link])])
-    return {row: min(entries, key=lambda entry: entry.action != "block") for row, entries in matches.items()}

@@ -2,7 +2,8 @@
 
 import gc
 
-from features.families.frauds import KnownFrauds
+from features.families.family import Past
+from features.families.frauds import ConfirmedFrauds
 from features.labels import Report
 from features.rows import blank_rows
 from scoring.outputs import Listed
@@ -10,19 +11,15 @@ from scoring.scorer import Scorer
 from scoring.step import Events, State, Step
 
 
-def rehearse(scorer: Scorer) -> None:
+def warm_up(scorer: Scorer) -> None:
     """Loads the compiled loops, by scoring, labelling and explaining made-up transactions in memory."""
     rows, identities = blank_rows(scorer.schema, ["0", "1"]), blank_rows(scorer.profile.identity_schema, [])
     step = Step(scorer, Events(rows, identities, [("0", Report(fraud=True))]))
-    histories = scorer.sources.history.unpack([b""] * len(step.history_keys))
-    blocked = {int(step.keys[0, 0]): Listed("", "block", "", "")}
-    step.run(State({}, histories, KnownFrauds(scorer.profile), blocked, lambda *_: []))
+    blocked = {step.keys.item(0, 0): Listed("", "block", "", "")}
+    step.run(State({}, Past(ConfirmedFrauds(scorer.profile)), blocked, recall=lambda *_: []))
 
 
-def settle_memory() -> None:
-    """Call once all is loaded. It saves a sixth of a batch's time."""
-    # A batch makes thousands of objects and no cycles, so collecting after every 700 is wasted.
+def collect_garbage_less() -> None:
+    """Call once all is loaded. A batch makes thousands of objects and no cycles, so few looks will do."""
     gc.freeze()
     gc.set_threshold(50_000)
-    # Freeing one large block teaches glibc to keep a batch's buffers, instead of mapping them anew each time.
-    bytes(30 << 20)

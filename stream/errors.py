@@ -1,23 +1,30 @@
-"""The errors that waiting may cure. A worker retries them, and any other command stops."""
+"""The errors after which to try again. A worker does, and any other command stops with a message.
+
+The errors after which to stop are `Failure` and `BadInput`, in `features.errors`.
+"""
 
 from confluent_kafka import KafkaException
 from redis import RedisError
 
-from features.errors import Failure
-from stream.clients.redis import failure_words
+from stream.clients.redis import describe_failure
 
 
-class Unreachable(Failure):
-    """Kafka could not be reached, or lacks a topic."""
+class Unavailable(Exception):
+    """Kafka, a topic or the state cannot be had for now. Wait, and try again."""
 
 
-OUTAGES = (RedisError, KafkaException, Unreachable)
+class StateLost(Exception):
+    """Redis has lost writes that this process made or relied on. Find the offsets anew, and go on at once."""
 
 
-def outage_words(error: Exception) -> tuple[str, str]:
+OUTAGES = (RedisError, KafkaException, Unavailable)
+"""Waiting may cure these."""
+
+
+def describe_outage(error: Exception) -> tuple[str, str]:
     """The service at fault, and what happened."""
     if isinstance(error, RedisError):
-        return "redis", failure_words(error)
-    return "kafka", f"Kafka failed: {error.args[0].str()}" if isinstance(error, KafkaException) else str(
-        error
-    )
+        return "redis", describe_failure(error)
+    if isinstance(error, KafkaException):
+        return "kafka", f"Kafka failed: {error.args[0].str()}"
+    return "kafka", str(error)

@@ -5,9 +5,7 @@ import msgspec
 from features.labels import Report
 from features.profile import Profile
 from features.values import public_id
-from scoring.outputs import Alert, Client, ClientHistory, Link, Listed, Reason, Score
-
-__all__ = ["Alert", "Client", "ClientHistory", "Link", "Listed", "Reason", "Score"]
+from scoring.outputs import Alert, Score
 
 decode_alert = msgspec.json.Decoder(Alert).decode
 decode_score = msgspec.json.Decoder(Score).decode

@@ -20,6 +20,8 @@ class Settings(BaseSettings):
     kafka: str = "localhost:9092"
     kafka_config: Path | None = None
     """A file of librdkafka properties, for SASL, TLS and tuning."""
+    kafka_embedded: bool = False
+    """The demo sets this for its in-process broker, which has no admin API and makes topics on first use."""
     redis: str = Field("redis://localhost:6379", repr=False)
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "fraud"
     group: str | None = None
@@ -49,10 +51,6 @@ class Settings(BaseSettings):
     @property
     def group_id(self) -> str:
         return self.group or self.namespace
-
-    def key(self, name: str) -> str:
-        """A Redis key of this namespace."""
-        return f"{self.namespace}:{name}"
 
 
 def load_settings(**flags: object) -> Settings:

@@ -56,6 +56,7 @@ def settings(servers):
     return Settings(
         kafka=servers.kafka,
         kafka_config=servers.env.get("FRAUDLINE_KAFKA_CONFIG"),
+        kafka_embedded=not servers.real,
         redis=servers.redis,
         namespace=f"test-{uuid.uuid4().hex[:12]}",
         partitions=4,
@@ -98,7 +99,7 @@ def spawn(namespace_env, tmp_path_factory):
 @pytest.fixture(scope="session")
 def made_up(tmp_path_factory):
     """A folder with train_transaction.csv and train_identity.csv: 6,000 rows over days 1 to 90."""
-    from training.synth import synthesize
+    from training.synth.files import synthesize
 
     folder = tmp_path_factory.mktemp("made-up")
     synthesize(6000, folder)

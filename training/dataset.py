@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from features.catalog import Catalog
 from features.encoders import Encoder
 from features.errors import BadInput
-from features.families import frauds as known_fraud
-from features.families.frauds import KnownFraud, KnownFrauds
-from features.labels import LabelFeed, spells, stands
-from features.observed import Sources, Values
+from features.families.frauds import ConfirmedFraud, ConfirmedFrauds
+from features.families.known_fraud import FEED
+from features.labels import LabelFeed, ends_as_fraud
+from features.observed import Values
 from features.profile import Profile
+from features.progress import Progress
 from features.rows import Doubles, Floats, Integers, Mask
-from ingest.files.transactions import Chunk, TransactionFile
+from ingest.files.chunks import Chunk
+from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest, frauds_among
-from training.methods.names import Report
 from training.recipe import Recipe
 
 _PIECE = 8192
@@ -27,10 +29,11 @@ class Dataset:
 
     name: str
     columns: tuple[str, ...]
-    sources: Sources
+    catalog: Catalog
     values: Values
-    words: dict[int, str]
+    vocabulary: dict[int, str]
     ids: list[str]
+    keys: Integers
     time: Doubles
     amount: Doubles
     is_fraud: Floats
@@ -42,39 +45,35 @@ class Dataset:
 
     @property
     def profile(self) -> Profile:
-        return self.sources.profile
+        return self.catalog.profile
 
-    @property
-    def keys(self) -> Integers:
-        return self.values.codes[:, -len(self.profile.keys) :]
+    def number(self, source: str) -> Floats:
+        return self.values.numbers[:, self.catalog.numbers[source]]
 
-    @property
-    def heard(self) -> Mask:
-        """Whether any fraud had been reported by each row's time."""
-        return ~np.isnan(self.values.numbers[:, self.sources.numbers.index(known_fraud.FEED)])
+    def frauds(self, feed: LabelFeed) -> list[ConfirmedFraud]:
+        return frauds_among(self._heard_of(feed), self.ids, self.time, self.amount, self.keys, self.is_fraud)
 
-    def frauds(self, feed: LabelFeed) -> list[KnownFraud]:
-        if feed.reports is not None and self.reported_by < np.inf:
-            made = {
-                id_: [report for report in own if (report.reported_at or 0) <= self.reported_by]
-                for id_, own in feed.reports.items()
-            }
-            feed = replace(feed, reports={id_: own for id_, own in made.items() if own})
-        return frauds_among(feed, self.ids, self.time, self.amount, self.keys, self.is_fraud)
+    def _heard_of(self, feed: LabelFeed) -> LabelFeed:
+        if feed.reports is None or self.reported_by == np.inf:
+            return feed
+        made = {
+            id_: [report for report in own if (report.reported_at or 0) <= self.reported_by]
+            for id_, own in feed.reports.items()
+        }
+        return replace(feed, reports={id_: own for id_, own in made.items() if own})
 
     def as_reported_by(self, moment: float, feed: LabelFeed) -> "Dataset":
         """With the outcomes of earlier rows as their reports stood at that moment."""
         then = replace(self, reported_by=moment)
-        standing = {f.id for f in then.frauds(feed) if stands(f.spells)}
-        reported = np.array([id_ in standing for id_ in self.ids], np.float32)
+        reported = _reported(then._heard_of(feed), self.ids, self.time, self.is_fraud)
         return replace(
             then, is_fraud=np.where(self.from_reports & (self.time < moment), reported, self.is_fraud)
         )
 
-    def known(self, frauds: list[KnownFraud], rows: Integers, trust_runs: bool = False) -> Floats:
+    def known(self, frauds: list[ConfirmedFraud], rows: Integers, trust_runs: bool = False) -> Floats:
         """The known-fraud columns of these rows, had a feed told of just these frauds."""
         ids = [self.ids[row] for row in rows.tolist()]
-        return KnownFrauds(self.profile, frauds).read(
+        return ConfirmedFrauds(self.profile, frauds).read(
             ids, self.time[rows], self.amount[rows], self.keys[rows], trust_runs=trust_runs
         )[0]
 
@@ -82,7 +81,8 @@ class Dataset:
         """A copy of these rows, with other known-fraud columns if they are given."""
         numbers = self.values.numbers[rows]
         if known is not None:
-            numbers[:, -len(known_fraud.feature_names(self.profile)) :] = known
+            first = self.catalog.numbers[self.catalog.family_of[FEED].numbers[0]]
+            numbers[:, first : first + known.shape[1]] = known
         return Values(numbers, self.values.codes[rows])
 
     def encode(self, encoder: Encoder, rows: Integers, known: Floats | None = None) -> Floats:
@@ -97,7 +97,7 @@ class Dataset:
         return np.where(self.is_fraud[rows] == 1, 1.0, legitimate_weight)
 
 
-def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Dataset:
+def read_dataset(file: TransactionFile, recipe: Recipe, progress: Progress) -> Dataset:
     profile = file.profile
     if not file.labelled and recipe.reports is None:
         raise BadInput(
@@ -105,35 +105,41 @@ def read_dataset(file: TransactionFile, recipe: Recipe, report: Report) -> Datas
             "Give a file that has it, or the reports with --labels."
         )
     schema = profile.schema(file.columns)
-    sources, backtest = Sources(profile, schema), Backtest(profile, recipe.feed)
+    catalog = Catalog(profile, schema)
+    backtest, keys = Backtest(catalog, recipe.feed), np.empty((file.count, len(profile.keys)), np.int64)
     values = Values(
-        np.empty((file.count, len(sources.numbers)), np.float32),
-        np.empty((file.count, len(sources.categories)), np.int64),
+        np.empty((file.count, len(catalog.numbers)), np.float32),
+        np.empty((file.count, len(catalog.categories)), np.int64),
     )
     amount, is_fraud = np.empty(file.count), np.empty(file.count, np.float32)
     from_reports = np.empty(file.count, np.bool_)
     ids: list[str] = []
-    words: dict[int, str] = {}
+    vocabulary: dict[int, str] = {}
     for chunk in file.chunks(schema):
         here = slice(len(ids), len(ids) + len(chunk))
-        read = sources.read(backtest.observe(chunk.rows, chunk.is_fraud))
+        observed = backtest.observe(chunk.rows, chunk.is_fraud)
+        read, keys[here] = catalog.read(observed), observed.keys
         values.numbers[here], values.codes[here] = read.numbers, read.codes
         amount[here], is_fraud[here] = chunk.rows.amount, _outcomes(chunk, recipe)
         from_reports[here] = np.isnan(chunk.is_fraud)
         ids += chunk.rows.ids
-        words |= chunk.rows.words
-        report("Reading", len(ids) / file.count)
+        vocabulary |= chunk.rows.vocabulary
+        progress("Reading", len(ids) / file.count)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's buffers through the fit.
-    return Dataset(
-        file.name, file.columns, sources, values, words, ids, file.times, amount, is_fraud, from_reports
-    )
+    rows = ids, keys, file.times, amount, is_fraud, from_reports
+    return Dataset(file.name, file.columns, catalog, values, vocabulary, *rows)
 
 
 def _outcomes(chunk: Chunk, recipe: Recipe) -> Floats:
     """The label column. Where that is empty, the standing report decides, and no report means legitimate."""
     if recipe.reports is None:
         return chunk.is_fraud
-    reported = np.zeros(len(chunk), np.float32)
-    for row, reports in recipe.feed.of(chunk.rows.ids, chunk.time, chunk.is_fraud).items():
-        reported[row] = stands(spells(reports, float(chunk.time[row])))
+    reported = _reported(recipe.feed, chunk.rows.ids, chunk.time, chunk.is_fraud)
     return np.where(np.isnan(chunk.is_fraud), reported, chunk.is_fraud)
+
+
+def _reported(feed: LabelFeed, ids: list[str], time: Doubles, is_fraud: Floats) -> Floats:
+    reported = np.zeros(len(ids), np.float32)
+    for row, reports in feed.of(ids, time, is_fraud).items():
+        reported[row] = ends_as_fraud(reports)
+    return reported

@@ -27,11 +27,11 @@ def drift_reference(prepared: Prepared, score: Callable[[Floats], Doubles]) -> R
     data, train = prepared.data, prepared.split.train
     rows = _thinned(train)
     weights = data.weights(rows, prepared.recipe.legitimate_weight)
-    read = {c for f in prepared.features for source in f.sources for c in data.sources.columns(source)}
-    columns = [column for column in data.columns if column in read and column in data.sources.schema.position]
+    read = data.catalog.columns(prepared.features)
+    columns = [column for column in data.columns if column in read and column in data.catalog.schema.position]
     spreads = filter(None, (_spread(data, column, train, rows, weights) for column in _top_columns(prepared)))
     blank = Reference(tuple(Presence(column, 0, 0) for column in columns), tuple(spreads))
-    cells = drift.Cells(blank, data.sources).of(data.take(rows), np.zeros(len(rows)))
+    cells = drift.Binner(blank, data.catalog).of(data.take(rows), np.zeros(len(rows)))
     masks = [np.ones(len(rows), np.bool_), *_parts(data, rows)]
     counts = np.array(
         [np.einsum("cr,r", cells[:, mask], weights[mask] / weights[mask].sum()) for mask in masks]
@@ -50,10 +50,10 @@ def _thinned(rows: Integers, most: int = _SAMPLE) -> Integers:
 
 
 def _top_columns(prepared: Prepared) -> list[str]:
-    profile, sources = prepared.data.profile, prepared.data.sources
+    profile, schema = prepared.data.profile, prepared.data.catalog.schema
     names = (feature.sources[0] for feature in prepared.features)
     columns = (profile.splits[name].column if name in profile.splits else name for name in names)
-    return list(dict.fromkeys([profile.amount, *filter(sources.schema.position.__contains__, columns)]))[:TOP]
+    return list(dict.fromkeys([profile.amount, *filter(schema.position.__contains__, columns)]))[:TOP]
 
 
 def _parts(data: Dataset, rows: Integers) -> Iterator[Mask]:
@@ -76,17 +76,17 @@ def _edges(values: Floats | Doubles, weights: Doubles) -> tuple[float, ...]:
 
 def _spread(data: Dataset, column: str, train: Integers, rows: Integers, weights: Doubles) -> Spread | None:
     """A column's bins, unless it has no values."""
-    if column not in data.sources.categories:
-        values = data.values.numbers[rows, data.sources.numbers.index(column)]
+    if column not in data.catalog.categories:
+        values = data.number(column)[rows]
         present = ~np.isnan(values)
         return Spread(column, _edges(values[present], weights[present])) if present.any() else None
-    codes = data.values.codes[:, data.sources.categories.index(column)]
+    codes = data.values.codes[:, data.catalog.categories[column]]
     if not codes[rows].any():
         return None
     train = train[codes[train] != 0]
     seen, first, at, counts = np.unique(codes[train], True, True, True)
     common = np.argsort(-counts, kind="stable")[:_CATEGORIES]
-    names = [code_text(code, data.words) for code in seen[common].tolist()]
+    names = [code_text(code, data.vocabulary) for code in seen[common].tolist()]
     # As in Good and Turing's estimate: a category that one client alone brought would be new without it.
     clients = data.keys[train, 0]
     shared = np.bincount(at, clients != clients[first][at]) > 0

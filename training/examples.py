@@ -10,8 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from features.clock import DAY
-from features.families import frauds as known_fraud
-from features.families.frauds import KnownFraud
+from features.families.frauds import ConfirmedFraud
+from features.families.known_fraud import FEED, KnownFraud
 from features.rows import Floats, Integers
 from training.dataset import Dataset
 from training.methods.selection import sample
@@ -37,11 +37,11 @@ class Examples:
 def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_ROWS) -> Examples:
     """Of more than `most` rows it takes a sample, frauds first, weighted to stand for them all."""
     taken, weights = sample(data.is_fraud[rows], np.ones(len(rows), np.float32), most)
-    heard, rows = data.heard[: rows[-1] + 1].any(), rows[taken]
+    silent, rows = np.isnan(data.number(FEED)[rows]).all(), rows[taken]
     time = data.time[rows]
     recency = np.exp((time - time[-1]) / max(FADING, (time[-1] - time[0]) / 2))
     weights = (weights * recency / recency.mean()).astype(np.float32)
-    if "known:" in recipe.left_out or not heard:
+    if silent or recipe.leaves_out(KnownFraud):
         return Examples(rows, None, weights)
     fraud = data.is_fraud[rows] == 1
     copies = np.where(fraud, min(most // 4 // fraud.sum(), FRAUD_COPIES), min(most // 2 // len(rows), COPIES))
@@ -50,7 +50,7 @@ def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_
     # A row's copies are spread evenly over the feeds, from a random start.
     places = (np.random.default_rng(0).random(len(rows))[owner] + np.arange(len(owner)) / copies[owner]) % 1
     feed = np.searchsorted(np.cumsum(list(SHARES.values()))[:-1], places)
-    known = np.empty((len(owner), len(known_fraud.feature_names(data.profile))), np.float32)
+    known = np.empty((len(owner), len(data.catalog.family_of[FEED].numbers)), np.float32)
     # Later frauds could change no row here, and must not move the random draws.
     frauds = [fraud for fraud in data.frauds(recipe.feed) if fraud.time <= data.time[rows[-1]]]
     feeds = _feeds(frauds)
@@ -60,7 +60,7 @@ def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_
     return Examples(rows[owner], known, (weights / copies)[owner].astype(np.float32))
 
 
-def _feeds(frauds: list[KnownFraud]) -> dict[str, list[KnownFraud]]:
+def _feeds(frauds: list[ConfirmedFraud]) -> dict[str, list[ConfirmedFraud]]:
     return {
         "own": frauds,
         "faster": [_delayed(fraud, 0.25, 0) for fraud in frauds],
@@ -71,8 +71,10 @@ def _feeds(frauds: list[KnownFraud]) -> dict[str, list[KnownFraud]]:
     }
 
 
-def _delayed(fraud: KnownFraud, factor: float, more: float) -> KnownFraud:
+def _delayed(fraud: ConfirmedFraud, factor: float, more: float) -> ConfirmedFraud:
     def moved(moment: float) -> float:
         return max(fraud.time + (moment - fraud.time) * factor + more, np.nextafter(fraud.time, np.inf))
 
-    return replace(fraud, spells=[replace(s, start=moved(s.start), end=moved(s.end)) for s in fraud.spells])
+    return replace(
+        fraud, intervals=[replace(s, start=moved(s.start), end=moved(s.end)) for s in fraud.intervals]
+    )

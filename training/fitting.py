@@ -43,12 +43,12 @@ Labelled = tuple[Floats, Floats, Floats]
 """A matrix, with its labels and weights."""
 
 
-class _Progress(xgboost.callback.TrainingCallback):
-    def __init__(self, report: Callable[[float], None], trees: int) -> None:
-        self.report, self.trees = report, trees
+class _TreeCounter(xgboost.callback.TrainingCallback):
+    def __init__(self, progress: Callable[[float], None], trees: int) -> None:
+        self.progress, self.trees = progress, trees
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-        self.report((epoch + 1) / self.trees)
+        self.progress((epoch + 1) / self.trees)
         return False
 
 
@@ -98,7 +98,7 @@ def fit(
     features: Sequence[Feature],
     params: Params,
     trees: int,
-    report: Callable[[float], None],
+    progress: Callable[[float], None],
     validation: Labelled | None = None,
 ) -> xgboost.Booster:
     """Changes `rows`. With validation rows, it stops once they have not scored better for PATIENCE trees."""
@@ -112,10 +112,10 @@ def fit(
     params = {"nthread": 1 if len(rows[1]) < 20_000 else 0, **params}
     del rows  # XGBoost has its own copy, and the fit is when memory peaks.
     if validation is None:
-        return xgboost.train(params, training, trees, callbacks=[_Progress(report, trees)])
+        return xgboost.train(params, training, trees, callbacks=[_TreeCounter(progress, trees)])
     held = xgboost.DMatrix(validation[0], validation[1], weight=validation[2])
     stopping = xgboost.callback.EarlyStopping(rounds=PATIENCE)
-    callbacks = [_Progress(report, trees), stopping]
+    callbacks = [_TreeCounter(progress, trees), stopping]
     return xgboost.train(
         params, training, trees, evals=[(held, "held")], verbose_eval=False, callbacks=callbacks
     )

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from features.catalog import FAMILIES
 from features.clock import DAY
 from features.errors import BadInput
+from features.families.family import Family
 from features.labels import LabelFeed, Report
 from training.methods.names import Encoding, Imbalance, Reduction, Selection
 
-FAMILIES = {"history": "history:", "labels": "known:", "client": "key:"}
-"""What `without` can name, and how the names of its sources begin."""
+OPTIONAL = [family.name for family in FAMILIES if family.optional]
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         faults = {
-            f"--without takes any of {', '.join(FAMILIES)}": self.without - {*FAMILIES},
+            f"--without takes any of {', '.join(OPTIONAL)}": self.without - {*OPTIONAL},
             "--final leaves no test rows, so it cannot go with --test-from": (
                 self.final and self.test_from is not None
             ),
@@ -74,15 +75,13 @@ class Recipe:
     def feed(self) -> LabelFeed:
         return LabelFeed(self.label_delay, self.reports)
 
-    @property
-    def left_out(self) -> dict[str, str]:
-        """The beginnings of the sources that may not be features, each with the reason."""
-        reasons = {FAMILIES[name]: f"--without {name}" for name in sorted(self.without)}
-        if self.legitimate_weight != 1:
-            reasons[FAMILIES["history"]] = "a down-sampled file falsifies history"
-        if self.label_delay is None:
-            reasons[FAMILIES["labels"]] = "there is no label feed"
-        return reasons
+    def leaves_out(self, family: type[Family]) -> str | None:
+        """The reason, if the model may have no feature of this family."""
+        if family.needs_labels and self.label_delay is None:
+            return "there is no label feed"
+        if family.needs_every_row and self.legitimate_weight != 1:
+            return f"a down-sampled file falsifies {family.name}"
+        return f"--without {family.name}" if family.name in self.without else None
 
 
 def _positive(number: float | None) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from features.clock import DAY, span_words
+from features.clock import DAY, describe_span
 from features.errors import BadInput
 from features.rows import Doubles, Integers
 from training.dataset import Dataset
@@ -43,7 +43,7 @@ def split_rows(data: Dataset, recipe: Recipe) -> Split:
     test = np.flatnonzero(labelled & (data.time >= start))
     _check(data, train, recipe)
     if not len(test) and not recipe.final:
-        last = data.profile.clock.words(data.time[-1])
+        last = data.profile.clock.describe(data.time[-1])
         notices.append(f"No rows are left to test on: {data.name} ends at {last}.")
     # The cut moves if it would leave either side with hardly any of a class.
     cut = int(len(train) * TRAINING_SHARE)
@@ -82,7 +82,7 @@ def _bounds(time: Doubles, recipe: Recipe) -> tuple[float, float, list[str]]:
         fits = bool(np.searchsorted(time, start - gap) >= np.searchsorted(time, start) / 2)
         end = start - gap if fits else start
     notice = (
-        f"There is no room for a gap of {span_words(gap)} between the training and the test rows. "
+        f"There is no room for a gap of {describe_span(gap)} between the training and the test rows. "
         "The figures assume that labels come sooner, so they may flatter the model."
     )
     return end, start, [] if fits else [notice]
@@ -102,5 +102,5 @@ def _check(data: Dataset, train: Integers, recipe: Recipe) -> None:
     raise BadInput(
         f"The training rows of {data.name} hold {frauds:,} frauds and {len(train) - frauds:,} legitimate "
         f"transactions, and training needs at least {FEWEST} of each. The file runs from "
-        f"{clock.words(data.time[0])} to {clock.words(data.time[-1])}. Give more rows, or {cure}."
+        f"{clock.describe(data.time[0])} to {clock.describe(data.time[-1])}. Give more rows, or {cure}."
     )

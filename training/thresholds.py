@@ -1,6 +1,7 @@
 """Calibration and the alert threshold, from rows that the model has not learnt from."""
 
 import numpy as np
+from scipy.optimize import minimize
 
 from features.clock import DAY, HOUR
 from features.rows import Doubles, Floats
@@ -10,8 +11,6 @@ from training.recipe import Recipe
 
 def calibrate(margins: Doubles, is_fraud: Floats, weights: Doubles) -> Calibration:
     """Platt scaling, with his softened targets, so that a few separable rows do not yield certainty."""
-    from scipy.optimize import minimize
-
     frauds = float(is_fraud.sum())
     others = len(is_fraud) - frauds
     targets = np.where(is_fraud == 1, (frauds + 1) / (frauds + 2), 1 / (others + 2))

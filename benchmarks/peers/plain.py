@@ -13,8 +13,10 @@ import pandas as pd
 import redis
 import xgboost
 
-from features.families.frauds import KnownFraud, KnownFrauds, pack_links
-from features.labels import Report, spells
+from features.families.family import Past
+from features.families.frauds import ConfirmedFraud, ConfirmedFrauds, pack_links
+from features.families.history import History
+from features.labels import Report, intervals
 from features.observed import Observed
 from features.rows import Rows, Tokens
 from scoring.bundle import MODEL, load_bundle
@@ -34,7 +36,7 @@ class Plain:
         self.booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(bundle.files[MODEL]))
         self.redis = redis.Redis.from_url(os.environ["FRAUDLINE_REDIS"])
         self.prefix = os.environ["FRAUDLINE_NAMESPACE"]
-        self.known = KnownFrauds(self.scorer.profile)
+        self.known = ConfirmedFrauds(self.scorer.profile)
 
     def remember(self, kind, documents):
         """Stores identities or labels until their transaction comes."""
@@ -45,7 +47,7 @@ class Plain:
 
     def score(self, documents):
         """Yields (topic, key, value) for every score and alert."""
-        sources, prefix = self.scorer.sources, self.prefix
+        catalog, prefix = self.scorer.catalog, self.prefix
         ids = [str(document["TransactionID"]) for document in documents]
         with self.redis.pipeline(transaction=False) as pipe:
             for kind in ("identities", "labels"):
@@ -55,28 +57,27 @@ class Plain:
             if identity:
                 document.update(orjson.loads(identity))
         rows = self._rows(ids, documents)
-        keys = sources.keys.of(rows)
+        keys = catalog.keys.of(rows)
         links = pack_links(keys)
         self.known.add(
-            KnownFraud(
-                id_, time, amount, own, spells([Report(True, orjson.loads(label)["reported_at"])], time)
+            ConfirmedFraud(
+                id_, time, amount, own, intervals([Report(True, orjson.loads(label)["reported_at"])], time)
             )
             for id_, time, amount, own, label in zip(ids, rows.time, rows.amount, links, labels, strict=True)
             if label
         )
-        distinct, slots = sources.history.slots(keys)
-        names = [f"{prefix}:h:{key}" for key in distinct.tolist()]
-        states = sources.history.unpack([state or b"" for state in self.redis.mget(names)])
-        observed = Observed(
-            rows, keys, sources.history.advance(rows, slots, states), self.known.of(rows, keys)[0]
-        )
-        matrix = self.scorer.encoder.encode(sources.read(observed))
+        distinct = np.unique(keys[:, : len(self.scorer.profile.history_keys)]).tolist()
+        names, past = [f"{prefix}:h:{key}" for key in distinct], Past(self.known)
+        states = past.states[History.name]
+        states.update(zip(distinct, (state or b"" for state in self.redis.mget(names)), strict=True))
+        observed = catalog.advance(Observed(rows, keys), past)
+        matrix = self.scorer.encoder.encode(catalog.read(observed))
         scores = self.manifest.calibration.probability(
             self.booster.inplace_predict(matrix, predict_type="margin")
         )
-        flagged = self.manifest.policy.flags(scores, rows.amount)
+        flagged = scores >= self.manifest.policy.thresholds(rows.amount)
         with self.redis.pipeline(transaction=False) as pipe:
-            for name, state in zip(names, sources.history.pack(states), strict=True):
+            for name, state in zip(names, states.values(), strict=True):
                 pipe.set(name, state, ex=KEEP)
             for id_, own in zip(ids, links, strict=True):
                 pipe.set(f"{prefix}:t:{id_}", own, ex=KEEP)
@@ -99,14 +100,14 @@ class Plain:
                 )
 
     def _rows(self, ids, documents):
-        schema, words = self.scorer.schema, {}
-        tokens = Tokens(words)
+        schema, vocabulary = self.scorer.schema, {}
+        tokens = Tokens(vocabulary)
         if len(documents) == 1:  # A frame of one row would cost more than all the rest.
             (get,) = (document.get for document in documents)
             time, amount = (np.array([get(name)], np.float64) for name in ("TransactionDT", "TransactionAmt"))
             numbers = np.array([list(map(get, schema.numbers))], np.float32)
             codes = np.array([[tokens[get(name)] for name in schema.texts]], np.int64)
-            return Rows(schema, ids, time, amount, numbers, codes, words)
+            return Rows(schema, ids, time, amount, numbers, codes, vocabulary)
         frame = pd.DataFrame.from_records(
             documents, columns=["TransactionDT", *schema.numbers, *schema.texts]
         )
@@ -118,4 +119,4 @@ class Plain:
             frame[name].to_numpy(np.float64, copy=True) for name in ("TransactionDT", "TransactionAmt")
         )
         numbers = np.array(frame[list(schema.numbers)].to_numpy(np.float32), order="C")
-        return Rows(schema, ids, time, amount, numbers, codes, words)
+        return Rows(schema, ids, time, amount, numbers, codes, vocabulary)

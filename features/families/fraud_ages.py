@@ -15,26 +15,14 @@ from numpy.typing import NDArray
 
 from features.clock import DAY
 from features.compiled import compiled
-from features.profile import Profile
 from features.rows import Doubles, Floats, Integers
 
 RANKS = (2, 4, 16)
-WORDS = {
-    **{f"since_{rank}_frauds": f"{{key}} had {rank} confirmed frauds within {{span}}" for rank in RANKS},
-    "since_like_amount": "within {span}, {key} had a confirmed fraud of a like amount, or very many of any",
-    "since_run_began": "the latest run of confirmed frauds of {key} goes back at least {span}",
-}
-"""The ages of each key, after that of its newest fraud."""
-NONE_WORDS = {
-    **{f"since_{rank}_frauds": f"fewer than {rank} confirmed frauds are known for {{key}}" for rank in RANKS},
-    "since_like_amount": "no confirmed fraud of a like amount is known for {key}",
-}
-"""For the ages that may be missing although the key has a confirmed fraud."""
+STATISTICS = (*(f"since_{rank}_frauds" for rank in RANKS), "since_like_amount", "since_run_began")
+"""The ages of each key, besides that of its newest fraud."""
 LIKE_AMOUNT, RUN = len(RANKS), len(RANKS) + 1
-_WIDTH = len(WORDS)
-_SHARED_KEYS = (2, 3, 4, 5, 6, 8)
-SILENCE = "known:feed:silence"
-"""The age of the newest fraud on any key, but missing for a client that has a confirmed fraud."""
+_WIDTH = len(STATISTICS)
+SHARED_KEYS = (2, 3, 4, 5, 6, 8)
 
 _LIKE = 0.1
 """Like amounts differ by at most this share of the greater."""
@@ -42,20 +30,14 @@ _PAUSE = 10.0 * DAY
 """A longer time with no fraud ends a run."""
 
 
-def shared_names(profile: Profile) -> dict[str, int]:
-    """The ages of the newest frauds that share several of a row's keys, each with how many."""
-    return {f"known:keys:since_{count}_shared": count for count in _SHARED_KEYS if count <= len(profile.keys)}
-
-
-def names(profile: Profile) -> tuple[str, ...]:
-    by_key = (f"known:{key}:{name}" for key in profile.keys for name in WORDS)
-    return (*by_key, *shared_names(profile), SILENCE)
+def width(keys: int) -> int:
+    return keys * _WIDTH + sum(shared <= keys for shared in SHARED_KEYS) + 1
 
 
 @compiled
 def read_ages(
-    spells: NDArray[np.void],
-    spell_keys: Integers,
+    intervals: NDArray[np.void],
+    interval_keys: Integers,
     found: NDArray[np.int32],
     counts: NDArray[np.int32],
     keys: Integers,
@@ -65,7 +47,7 @@ def read_ages(
     trust_runs: bool,
     out: Floats,
 ) -> None:
-    """Fills in the columns of `names`, from each key's newest frauds.
+    """Each key's STATISTICS, the ages of the newest frauds with SHARED_KEYS, and the feed's silence.
 
     Where a key has as many as `found` can hold, any fraud may hide behind the last. Its age then stands in,
     so that pushing a fraud out of sight makes no age greater.
@@ -79,7 +61,7 @@ def read_ages(
             first, count, like, began = link * _WIDTH, counts[row, link], np.nan, np.nan
             for at in range(count):
                 position = found[row, link, at]
-                age, other = now - spells[position].time, spells[position].amount
+                age, other = now - intervals[position].time, intervals[position].amount
                 for column, rank in enumerate(RANKS):
                     if at + 1 == rank:
                         out[row, first + column] = age
@@ -90,11 +72,11 @@ def read_ages(
                     began = age
                 shared = 0
                 for key in range(links):
-                    shared += (keys[row, key] != 0) & (keys[row, key] == spell_keys[position, key])
+                    shared += (keys[row, key] != 0) & (keys[row, key] == interval_keys[position, key])
                 by_shared[shared] = min(by_shared[shared], age)
             out[row, first + LIKE_AMOUNT], out[row, first + RUN] = like, began
             if count == most:
-                last_seen[full] = now - spells[found[row, link, most - 1]].time
+                last_seen[full] = now - intervals[found[row, link, most - 1]].time
                 full += 1
         for link in range(full):
             shared = 0
@@ -103,7 +85,7 @@ def read_ages(
             by_shared[shared] = min(by_shared[shared], last_seen[link])
         for shared in range(links - 1, 0, -1):
             by_shared[shared] = min(by_shared[shared], by_shared[shared + 1])
-        for column, shared in enumerate(_SHARED_KEYS):
+        for column, shared in enumerate(SHARED_KEYS):
             if shared <= links and by_shared[shared] < np.inf:
                 out[row, links * _WIDTH + column] = by_shared[shared]
         out[row, out.shape[1] - 1] = np.nan if has_fraud else feed_age[row]

@@ -1,8 +1,8 @@
 """Finds a key's newest frauds as they were known at a moment, however many it has and however they came.
 
-A key's spells stand in one array, which is cut into sorted runs by the binary digits of its length, as in a
+A key's intervals stand in one array, cut into sorted runs by the binary digits of its length, as in a
 log-structured merge tree. Each run carries a binary tree of bounds, as in a packed R-tree, so that a search
-skips whole ranges of spells that are too old, withdrawn or not yet reported.
+skips whole ranges of intervals that are too old, withdrawn or not yet reported.
 """
 
 from typing import Any
@@ -15,60 +15,60 @@ from numpy.typing import NDArray
 from features.compiled import compiled
 from features.rows import Doubles, Integers
 
-SPELL = np.dtype(
+INTERVAL = np.dtype(
     [("id", "i8"), *((name, "f8") for name in ("time", "amount", "start", "end", "sent_from", "sent_until"))]
 )
-"""The bounds of a range are a spell too: its newest id and time, and intervals that cover all of its own."""
-Spells = NDArray[np.void]
+"""A range's bounds are one too: its newest id and time, and the spans that cover all of its intervals."""
+Intervals = NDArray[np.void]
 Positions = NDArray[np.int32]
 
 _LEAF = 32
-"""The shortest run. Fewer spells at the end of a key's array stay unsorted."""
+"""The shortest run. Fewer intervals at the end of a key's array stay unsorted."""
 _SLOTS_PER_NODE = _LEAF // 2
 """A range's bounds stand at the slot of its middle divided by this, which is no other range's place."""
 _NOTHING = 0
-"""The position of a spell that never holds."""
+"""The position of an interval that never holds."""
 
 
 class FraudIndex:
     def __init__(self, keys: int) -> None:
-        self.spells: Spells = np.zeros(64, SPELL)
-        self.spells[_NOTHING] = (0, -np.inf, 0, np.inf, -np.inf, np.inf, -np.inf)
-        self.keys: Integers = np.zeros((len(self.spells), keys), np.int64)
-        """Those of the spell at each position."""
+        self.intervals: Intervals = np.zeros(64, INTERVAL)
+        self.intervals[_NOTHING] = (0, -np.inf, 0, np.inf, -np.inf, np.inf, -np.inf)
+        self.keys: Integers = np.zeros((len(self.intervals), keys), np.int64)
+        """Those of the interval at each position."""
         self._count = 1
         self._arrays = _no_arrays()
-        """For each key, the slot that holds its number of spells. Their positions follow it."""
+        """For each key, the slot that holds its number of intervals. Their positions follow it."""
         self._slots: Positions = np.array([1, 0], np.int32)
         """The first tells how many are in use."""
-        self._bounds: Spells = np.zeros(1, SPELL)
+        self._bounds: Intervals = np.zeros(1, INTERVAL)
 
-    def add(self, spells: Spells, keys: Integers) -> None:
-        """Each spell takes the next position, counted from 1, and stands under each key of its row but 0."""
-        begin, self._count = self._count, self._count + len(spells)
-        if self._count > len(self.spells):
-            self.spells = np.concatenate([self.spells[:begin], np.zeros(self._count, SPELL)])
+    def add(self, intervals: Intervals, keys: Integers) -> None:
+        """Each takes the next position, counted from 1, and stands under each key of its row but 0."""
+        begin, self._count = self._count, self._count + len(intervals)
+        if self._count > len(self.intervals):
+            self.intervals = np.concatenate([self.intervals[:begin], np.zeros(self._count, INTERVAL)])
             self.keys = np.concatenate([self.keys[:begin], np.zeros((self._count, keys.shape[1]), np.int64)])
-        self.spells[begin : self._count], self.keys[begin : self._count] = spells, keys
+        self.intervals[begin : self._count], self.keys[begin : self._count] = intervals, keys
         self._slots, self._bounds, runs = _append(self._arrays, self._slots, self._bounds, begin, keys)
         for low, high in runs.tolist():
             run = self._slots[low:high]
-            run[:] = run[np.lexsort(_sort_keys(self.spells, run))]
-            _bound(self._slots, self._bounds, self.spells, low, high)
+            run[:] = run[np.lexsort(_sort_keys(self.intervals, run))]
+            _bound(self._slots, self._bounds, self.intervals, low, high)
 
     def remove(self, positions: list[int]) -> None:
         """The first search that meets one takes it out of its run's bounds."""
-        self.spells["end"][positions] = -np.inf
+        self.intervals["end"][positions] = -np.inf
 
     def newest(
         self, keys: Integers, time: Doubles, sent: Doubles, own: Integers, horizon: float, most: int
     ) -> tuple[Positions, Positions]:
-        """For each row and key, the positions of the spells that hold, newest fraud first, and how many.
+        """For each row and key, the positions of the intervals that hold, newest fraud first, and how many.
 
-        It passes over the fraud that has a spell at the row's position in `own`.
+        It passes over the fraud that has an interval at the row's position in `own`.
         """
         found, counts = np.empty((*keys.shape, most), np.int32), np.zeros(keys.shape, np.int32)
-        index = self._arrays, self._slots, self._bounds, self.spells
+        index = self._arrays, self._slots, self._bounds, self.intervals
         _search(*index, keys, time, sent, own, horizon, found, counts)
         return found, counts
 
@@ -86,8 +86,8 @@ def _head(arrays: Any, key: int) -> int:
 
 @compiled
 def _append(
-    arrays: Any, slots: Positions, bounds: Spells, begin: int, keys: Integers
-) -> tuple[Positions, Spells, Integers]:
+    arrays: Any, slots: Positions, bounds: Intervals, begin: int, keys: Integers
+) -> tuple[Positions, Intervals, Integers]:
     """The slots and bounds, which may have moved, and the ranges of slots that have become runs."""
     grown = [(0, 0)][:0]
     sorted_before = Dict.empty(types.int64, types.int64)
@@ -126,22 +126,22 @@ def _append(
 
 
 @compiled
-def _sort_keys(spells: Spells, run: Positions) -> tuple[Doubles, NDArray[np.uint8]]:
-    """Bounds are tight only where neighbours fail for the same reason, so each kind of spell stands apart.
+def _sort_keys(intervals: Intervals, run: Positions) -> tuple[Doubles, NDArray[np.uint8]]:
+    """Bounds are tight only where neighbours fail for the same reason, so each kind of interval stands apart.
 
     Spells that never end go by their fraud's time. Others go by their beginning, as in an interval tree.
     """
     places, kinds = np.empty(len(run)), np.empty(len(run), np.uint8)
     for at in range(len(run)):
-        spell = spells[run[at]]
-        ends, is_replaced, waits = spell.end < np.inf, spell.sent_until < np.inf, spell.sent_from > 0
+        interval = intervals[run[at]]
+        ends, is_replaced, waits = interval.end < np.inf, interval.sent_until < np.inf, interval.sent_from > 0
         kinds[at] = 4 * (not ends) + 2 * (not is_replaced) + waits
         if ends:
-            places[at] = spell.start
+            places[at] = interval.start
         elif is_replaced and waits:
-            places[at] = spell.sent_from
+            places[at] = interval.sent_from
         else:
-            places[at] = spell.time
+            places[at] = interval.time
     return places, kinds
 
 
@@ -153,12 +153,12 @@ def _newer(one: Any, other: Any) -> bool:
 
 
 @compiled
-def _widen(bounds: Any, spell: Any) -> None:
-    if _newer(spell, bounds):
-        bounds.time, bounds.id = spell.time, spell.id
-    bounds.start, bounds.end = min(bounds.start, spell.start), max(bounds.end, spell.end)
-    bounds.sent_from = min(bounds.sent_from, spell.sent_from)
-    bounds.sent_until = max(bounds.sent_until, spell.sent_until)
+def _widen(bounds: Any, interval: Any) -> None:
+    if _newer(interval, bounds):
+        bounds.time, bounds.id = interval.time, interval.id
+    bounds.start, bounds.end = min(bounds.start, interval.start), max(bounds.end, interval.end)
+    bounds.sent_from = min(bounds.sent_from, interval.sent_from)
+    bounds.sent_until = max(bounds.sent_until, interval.sent_until)
 
 
 @compiled
@@ -167,35 +167,35 @@ def _node(low: int, high: int) -> int:
 
 
 @compiled
-def _bound_range(slots: Positions, bounds: Spells, spells: Spells, low: int, high: int) -> None:
-    """From the bounds of its halves, or in a leaf from the spells that have not been removed."""
+def _bound_range(slots: Positions, bounds: Intervals, intervals: Intervals, low: int, high: int) -> None:
+    """From the bounds of its halves, or in a leaf from the intervals that have not been removed."""
     node, middle = _node(low, high), (low + high) // 2
-    bounds[node] = spells[_NOTHING]
+    bounds[node] = intervals[_NOTHING]
     if high - low > _LEAF:
         _widen(bounds[node], bounds[_node(low, middle)])
         _widen(bounds[node], bounds[_node(middle, high)])
         return
     for at in range(low, high):
-        if spells[slots[at]].end == -np.inf:
+        if intervals[slots[at]].end == -np.inf:
             slots[at] = _NOTHING
-        _widen(bounds[node], spells[slots[at]])
+        _widen(bounds[node], intervals[slots[at]])
 
 
 @compiled
-def _bound(slots: Positions, bounds: Spells, spells: Spells, low: int, high: int) -> None:
+def _bound(slots: Positions, bounds: Intervals, intervals: Intervals, low: int, high: int) -> None:
     for end in range(low + _LEAF, high + 1, _LEAF):
         width = _LEAF
         while (end - low) % width == 0:
-            _bound_range(slots, bounds, spells, end - width, end)
+            _bound_range(slots, bounds, intervals, end - width, end)
             width *= 2
 
 
 @compiled
-def _holds(spell: Any, now: float, sent: float, horizon: float) -> bool:
+def _holds(interval: Any, now: float, sent: float, horizon: float) -> bool:
     holds: bool = (
-        spell.start <= now < spell.end
-        and spell.sent_from <= sent < spell.sent_until
-        and now - spell.time <= horizon
+        interval.start <= now < interval.end
+        and interval.sent_from <= sent < interval.sent_until
+        and now - interval.time <= horizon
     )
     return holds
 
@@ -204,8 +204,8 @@ def _holds(spell: Any, now: float, sent: float, horizon: float) -> bool:
 def _search(
     arrays: Any,
     slots: Positions,
-    bounds: Spells,
-    spells: Spells,
+    bounds: Intervals,
+    intervals: Intervals,
     keys: Integers,
     time: Doubles,
     sent: Doubles,
@@ -219,7 +219,7 @@ def _search(
     for cell in range(keys.size):
         row, link = divmod(cell, keys.shape[1])
         head = _head(arrays, keys[row, link]) if keys[row, link] else 0
-        left, count, own_id = slots[head] if head else 0, 0, spells[own[row]].id
+        left, count, own_id = slots[head] if head else 0, 0, intervals[own[row]].id
         while left:
             rest = left // _LEAF * _LEAF if left % _LEAF else left & (left - 1)
             run_low, run_size, left = head + 1 + rest, left - rest, rest
@@ -231,7 +231,7 @@ def _search(
                     node = bounds[_node(low, high)]
                     if not _holds(node, time[row], sent[row], horizon):
                         continue
-                    if count == most and not _newer(node, spells[found[row, link, most - 1]]):
+                    if count == most and not _newer(node, intervals[found[row, link, most - 1]]):
                         continue
                 if high - low > _LEAF:
                     # The half with the newest fraud goes on top, as its finds may spare the other.
@@ -243,12 +243,12 @@ def _search(
                     continue
                 has_removed = False
                 for slot in range(high - 1, low - 1, -1):
-                    spell = spells[slots[slot]]
-                    if not _holds(spell, time[row], sent[row], horizon) or spell.id == own_id:
-                        has_removed |= spell.end == -np.inf and slots[slot] != _NOTHING
+                    interval = intervals[slots[slot]]
+                    if not _holds(interval, time[row], sent[row], horizon) or interval.id == own_id:
+                        has_removed |= interval.end == -np.inf and slots[slot] != _NOTHING
                         continue
                     at = count
-                    while at and _newer(spell, spells[found[row, link, at - 1]]):
+                    while at and _newer(interval, intervals[found[row, link, at - 1]]):
                         if at < most:
                             found[row, link, at] = found[row, link, at - 1]
                         at -= 1
@@ -257,6 +257,6 @@ def _search(
                 width = _LEAF
                 while has_removed and width <= run_size:
                     first = low - (low - run_low) % width
-                    _bound_range(slots, bounds, spells, first, first + width)
+                    _bound_range(slots, bounds, intervals, first, first + width)
                     width *= 2
         counts[row, link] = count

@@ -1,25 +1,21 @@
-"""Past-only history of each client and partition key: a small state, advanced in one compiled pass.
+"""What each client, and each value of the partition key, did before."""
 
-A key's latest few transactions are kept one by one, in time order, and the older ones as a summary. A
-transaction reads the summary and those before its own time, and then takes its place among them. So one
-that comes late sees no later one, and takes nothing away from those that follow.
-"""
-
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
-from features.clock import DAY, HOUR
-from features.compiled import compiled
-from features.families.amounts import AMOUNTS, add_amount, summarize_amounts
-from features.profile import Profile
-from features.rows import Doubles, Floats, Integers, Rows
+from features.clock import describe_span
+from features.encoders import Feature
+from features.families import history_state
+from features.families.family import KeyedFamily, Offer, Past, TrainingRows
+from features.families.history_state import States
+from features.keys import subject
+from features.observed import Observed
+from features.profile import CLIENT, Profile, Schema, column_of
+from features.rows import Doubles, Floats, Integers
+from features.values import format_number
 
-States = NDArray[Any]
-"""One `History.state` for each key."""
-
-WORDS = {
+_DESCRIPTIONS = {
     "transactions": "{key} has made {value} earlier transactions",
     "since_first": "{key} was first seen {span} ago",
     "since_latest": "{key} was last seen {span} ago",
@@ -32,169 +28,96 @@ WORDS = {
     "day_count": "{key} made about {whole} transactions in the last day",
     "week_count": "{key} made about {whole} transactions in the last week",
 }
-(TRANSACTIONS, SINCE_FIRST, SINCE_LATEST, MEAN, SPREAD, TO_MEAN, DEVIATIONS, TO_LATEST, RECENT, *_) = range(
-    len(WORDS)
-)
-TRACKED = len(WORDS)
-WINDOWS = (float(HOUR), float(DAY), 7.0 * DAY)
-"""A transaction's weight in a window's count falls by a factor of e for each window's length."""
-LATEST = 8
-"""So many transactions of a key are kept one by one."""
-PAYMENTS, REFUNDS = range(2)
+"""In the order in which `history_state.advance` gives them."""
+_MOMENTARY = ("since_latest", "amount_to_mean", "amount_deviations", "amount_to_latest", "hour_count")
+"""The others describe the key more than the transaction."""
+_LIFELONG = ("mean_amount", "amount_spread")
+_FEW_TRANSACTIONS = 5
+"""Enough to tell a new client from a known one. The full count only grows."""
 
 
-class History:
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
-        tracked = (max(len(profile.tracked), 1),)
-        event = [("time", "<f8"), ("amount", "<f4"), ("tracked", "<f4", tracked)]
-        summary = [
-            ("count", "<u4"),
-            ("first", "<f8"),
-            ("latest", "<f8"),
-            ("latest_amount", "<f4"),
-            ("recent", "<f4", (len(WINDOWS),)),  # The fading counts at `latest`.
-            ("tracked_means", "<f4", tracked),
-            ("tracked_counts", "u1", tracked),
-            ("amounts", AMOUNTS, (2,)),
-        ]
-        # Most clients have made one transaction, which leaves all after it at zero, and so unstored.
-        self.state = np.dtype([("held", "u1"), ("events", event, (LATEST,)), ("summary", summary, (1,))])
-        self.words = dict(WORDS)
+class History(KeyedFamily):
+    name = "history"
+    optional = True
+
+    def __init__(self, profile: Profile, schema: Schema) -> None:
+        super().__init__(profile, schema)
+        self.layout = history_state.state_layout(len(profile.tracked))
+        self._descriptions, self._tracked = dict(_DESCRIPTIONS), dict[str, tuple[str]]()
         for column in profile.tracked:
             name = column.replace("{", "{{").replace("}", "}}")
-            self.words[f"mean_of_{column}"] = f"the mean earlier {name} of {{key}} is {{value}}"
-            self.words[f"change_of_{column}"] = f"{name} differs by {{value}} from the mean of {{key}}"
-        self.names = tuple(f"history:{key}:{name}" for key in profile.history_keys for name in self.words)
+            mean, change = f"mean_of_{column}", f"change_of_{column}"
+            self._descriptions[mean] = f"the mean earlier {name} of {{key}} is {{value}}"
+            self._descriptions[change] = f"{name} differs by {{value}} from the mean of {{key}}"
+            self._tracked[mean] = self._tracked[change] = (column,)
+        pairs = [(key, statistic) for key in profile.history_keys for statistic in self._descriptions]
+        self._sources = {self.source(*pair): pair for pair in pairs}
+        self.numbers = tuple(self._sources)
 
-    def slots(self, keys: Integers) -> tuple[Integers, Integers]:
-        """The distinct history keys, and each row's places among them."""
-        own = keys[:, : len(self.profile.history_keys)]
-        distinct, slots = np.unique(own, return_inverse=True)
-        return distinct, slots.reshape(own.shape)
+    @staticmethod
+    def source(key: str, statistic: str) -> str:
+        return f"history:{key}:{statistic}"
 
-    def advance(self, rows: Rows, slots: Integers, states: States) -> Floats:
-        """Each row's features, in the order of `names`, from what came before it. Changes `states`."""
-        events = np.zeros(len(rows), self.state["events"].base)
+    @staticmethod
+    def fingerprint(profile: Profile) -> tuple[object, ...]:
+        return (profile.tracked,)
+
+    def keys(self, observed: Observed) -> Integers:
+        return observed.keys[:, : len(self.profile.history_keys)]
+
+    def advance(self, observed: Observed, past: Past) -> Floats:
+        rows, keys, stored = observed.rows, self.keys(observed), past.states[self.name]
+        events = np.zeros(len(rows), self.layout["events"].base)
         events["time"], events["amount"] = rows.time, rows.amount
         tracked = [rows.schema.position[column] for column in self.profile.tracked]
         events["tracked"][:, : len(tracked)] = rows.numbers[:, tracked]
-        features = np.full((*slots.shape, len(self.words)), np.nan, np.float32)
-        summaries = np.zeros(2, self.state["summary"].base)
-        _advance(events, slots, states, self.profile.horizon_seconds, summaries, features)
-        return features.reshape(len(rows), len(self.names))
+        distinct, slots = np.unique(keys, return_inverse=True)
+        states = self.unpack([stored.get(key, b"") for key in distinct.tolist()])
+        numbers = np.full((*keys.shape, len(self._descriptions)), np.nan, np.float32)
+        horizon, work = self.profile.horizon_seconds, np.zeros(2, self.layout["summary"].base)
+        history_state.advance(events, slots.reshape(keys.shape), states, horizon, work, numbers)
+        stored.update(zip(distinct.tolist(), self.pack(states), strict=True))
+        return numbers.reshape(len(rows), len(self.numbers))
+
+    def revise(self, observed: Observed, served: Observed, past: Past) -> Floats:
+        """History reads no identity column."""
+        return served.recalled[self.name]
 
     def unpack(self, stored: list[bytes]) -> States:
-        return np.array(stored, f"S{self.state.itemsize}").view(self.state)
+        return np.array(stored, f"S{self.layout.itemsize}").view(self.layout)
 
     def pack(self, states: States) -> list[bytes]:
         """Trailing zeros are dropped."""
-        packed: list[bytes] = states.view(f"S{self.state.itemsize}").tolist()
+        packed: list[bytes] = states.view(f"S{self.layout.itemsize}").tolist()
         return packed
 
+    def latest_times(self, states: list[bytes]) -> Doubles:
+        own = self.unpack(states)
+        latest: Doubles = np.maximum(own["events"]["time"].max(axis=1), own["summary"]["latest"][:, 0])
+        return latest
 
-def counts(states: States) -> Integers:
-    """How many transactions each state holds."""
-    held: Integers = states["held"].astype(np.int64) + states["summary"]["count"][:, 0]
-    return held
+    def columns(self, source: str) -> tuple[str, ...]:
+        key, statistic = self._sources[source]
+        return *map(column_of, self.profile.keys[key]), *self._tracked.get(statistic, ())
 
+    def describe(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
+        key, statistic = self._sources[source]
+        who = subject(self.profile, key, fields)
+        if not isinstance(value, float):
+            return f"{who} has too little history to compare"
+        return self._descriptions[statistic].format(
+            key=who, value=format_number(value), span=describe_span(value), whole=f"{value:.0f}"
+        )
 
-def latest_times(states: States) -> Doubles:
-    latest: Doubles = np.maximum(states["events"]["time"].max(axis=1), states["summary"]["latest"][:, 0])
-    return latest
-
-
-@compiled
-def _advance(events: Any, slots: Integers, states: States, horizon: float, work: Any, out: Floats) -> None:
-    """`work` holds two empty summaries: one to add up in, and one to clear others with."""
-    past, empty = work[:1], work[1:]
-    for row in range(len(events)):
-        event = events[row]
-        for key in range(slots.shape[1]):
-            state = states[slots[row, key]]
-            past[0], place = state.summary[0], 0
-            while place < state.held and state.events[place].time <= event.time:
-                _add(past, state.events[place], horizon, empty)
-                place += 1
-            if past[0].count and (event.time - past[0].latest > horizon or event.time < past[0].first):
-                past[0] = empty[0]
-            if past[0].count and event.time < past[0].latest:
-                # The summary cannot say how it stood at so early a time.
-                out[row, key, SINCE_FIRST] = event.time - past[0].first
+    def offer(self, rows: TrainingRows) -> Offer:
+        """What only grows gets a cap that the later training rows had reached, so that scores do not age."""
+        caps = {"transactions": float(_FEW_TRANSACTIONS), "since_first": float(np.float32(rows.span / 2))}
+        offer: Offer = {}
+        for source, (key, statistic) in self._sources.items():
+            if key != CLIENT and statistic not in _MOMENTARY:
+                offer[source] = "its key pools clients, so it would only tell past episodes apart"
+            elif statistic in _LIFELONG:
+                offer[source] = "it keeps the mark of every past fraud, so scores would drift"
             else:
-                _read(past[0], event, out[row, key])
-            _insert(state, place, event, horizon, empty)
-
-
-@compiled
-def _insert(state: Any, place: int, event: Any, horizon: float, empty: Any) -> None:
-    """Puts the event at `place` among the latest ones. If they are full, the oldest goes to the summary."""
-    summary, events = state.summary, state.events
-    full = state.held == LATEST
-    if place == 0 and (full or (summary[0].count and event.time < summary[0].latest)):
-        _add(summary, event, horizon, empty)
-    elif full:
-        _add(summary, events[0], horizon, empty)
-        for at in range(1, place):
-            events[at - 1] = events[at]
-        events[place - 1] = event
-    else:
-        for at in range(state.held, place, -1):
-            events[at] = events[at - 1]
-        events[place] = event
-        state.held += 1
-
-
-@compiled
-def _add(summaries: Any, event: Any, horizon: float, empty: Any) -> None:
-    """Adds an event of any time to the one summary in `summaries`."""
-    summary = summaries[0]
-    if summary.count and summary.first - event.time > horizon:
-        return
-    if summary.count == 0 or event.time - summary.latest > horizon:
-        summaries[0] = empty[0]
-        summary.first = summary.latest = event.time
-    gap = event.time - summary.latest
-    for window in range(len(WINDOWS)):
-        fading = np.exp(-abs(gap) / WINDOWS[window])
-        earlier = summary.recent[window]
-        summary.recent[window] = earlier * fading + 1 if gap >= 0 else earlier + fading
-    summary.count += 1
-    summary.first = min(summary.first, event.time)
-    if gap >= 0:
-        summary.latest, summary.latest_amount = event.time, event.amount
-    add_amount(summary.amounts[REFUNDS if event.amount < 0 else PAYMENTS], abs(event.amount))
-    means, seen = summary.tracked_means, summary.tracked_counts
-    for column in range(len(means)):
-        if not np.isnan(event.tracked[column]):
-            # Past 255 values the mean becomes a moving one.
-            seen[column] = min(seen[column] + 1, 255)
-            means[column] += (event.tracked[column] - means[column]) / seen[column]
-
-
-@compiled
-def _read(past: Any, event: Any, out: Floats) -> None:
-    out[TRANSACTIONS] = past.count
-    if past.count == 0:
-        out[RECENT : RECENT + len(WINDOWS)] = 0
-        return
-    gap = event.time - past.latest
-    for window in range(len(WINDOWS)):
-        out[RECENT + window] = past.recent[window] * np.exp(-gap / WINDOWS[window])
-    out[SINCE_FIRST] = event.time - past.first
-    out[SINCE_LATEST] = gap
-    # A cent keeps the ratios finite: XGBoost refuses infinity.
-    out[TO_LATEST] = event.amount / max(abs(past.latest_amount), 0.01)
-    # A refund is held against earlier refunds, and is no part of what a client usually pays.
-    side = REFUNDS if event.amount < 0 and past.amounts[REFUNDS].count else PAYMENTS
-    if past.amounts[side].count:
-        count, size, variance = summarize_amounts(past.amounts[side])
-        out[MEAN] = -size if side == REFUNDS else size
-        out[TO_MEAN] = event.amount / max(size, 0.01)
-        if count > 1:
-            out[SPREAD] = np.sqrt(variance)
-            out[DEVIATIONS] = (event.amount - out[MEAN]) / max(out[SPREAD], 0.01)
-    for column in range((len(out) - TRACKED) // 2):
-        if past.tracked_counts[column]:
-            out[TRACKED + 2 * column] = past.tracked_means[column]
-            out[TRACKED + 2 * column + 1] = event.tracked[column] - past.tracked_means[column]
+                offer[source] = Feature(source, "value", (source,), most=caps.get(statistic))
+        return offer

@@ -1,1 +1,1 @@
-"""Each module holds a typer `app`, and imports what is heavy only inside its commands."""
+"""One module for each command. It holds a function of its own name, or a Typer of subcommands."""

@@ -1,23 +1,19 @@
 import sys
 from typing import Annotated
 
-import typer
 from typer import Option
 
-from fraudline.options import Kafka, Namespace
-
-app = typer.Typer()
+from fraudline.options import KafkaAddress, NamespaceName
 
 
-@app.command()
 def alerts(
     as_json: Annotated[bool, Option("--json", help="One JSON object a line.")] = False,
     from_beginning: Annotated[
         bool, Option("--from-beginning", help="Start with the oldest alert kept.")
     ] = False,
     follow: Annotated[bool, Option(help="Wait for new alerts, until Ctrl-C.")] = True,
-    kafka: Kafka = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Show alerts as they come."""
     from fraudline.alert_table import AlertTable

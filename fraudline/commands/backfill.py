@@ -2,15 +2,11 @@ import math
 import shlex
 from typing import Annotated
 
-import typer
 from typer import Option
 
-from fraudline.options import BundlePath, File, Identity, LabelDelay, Labels, Namespace, Redis
-
-app = typer.Typer()
+from fraudline.options import BundlePath, File, Identity, LabelDelay, Labels, NamespaceName, RedisAddress
 
 
-@app.command()
 def backfill(
     file: File,
     bundle: BundlePath,
@@ -18,8 +14,8 @@ def backfill(
     until: Annotated[str | None, Option(metavar="DAY", help="The last day to load.  [default: all]")] = None,
     label_delay: LabelDelay = None,
     labels: Labels = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Load past transactions and labels into Redis.
 
@@ -28,14 +24,13 @@ def backfill(
     from features.clock import DAY
     from features.errors import BadInput
     from fraudline.inputs import check_times, label_feed, open_file
-    from fraudline.terminal import progress
+    from fraudline.terminal import progress_bar
     from scoring.bundle import load_bundle
     from scoring.scorer import Scorer
-    from stream.settings import load_settings
-    from stream.state import namespace as spaces
+    from stream.state.namespace import open_namespace
     from stream.tools import backfill as loading
 
-    space = spaces.Namespace(load_settings(redis=redis, namespace=namespace))
+    space = open_namespace(redis=redis, namespace=namespace)
     scorer = Scorer(load_bundle(bundle))
     clock = scorer.profile.clock
     before = math.inf if until is None else (clock.day(until) + 1) * DAY
@@ -43,9 +38,9 @@ def backfill(
     source = open_file(file, identity, scorer.profile, scorer.manifest.columns)
     check_times(source, scorer.manifest)
     if source.times[0] >= before:
-        raise BadInput(f"{source.name} starts at {clock.words(source.times[0])}, after --until {until}.")
-    with progress() as report:
-        totals = loading.backfill(space, scorer, source, feed, report, before)
+        raise BadInput(f"{source.name} starts at {clock.describe(source.times[0])}, after --until {until}.")
+    with progress_bar() as progress:
+        totals = loading.backfill(space, scorer, source, feed, progress, before)
     print(f"Backfilled {totals.new:,} transactions into namespace {space.settings.namespace}.")
     if totals.seen:
         print(
@@ -56,5 +51,5 @@ def backfill(
     if source.times[-1] >= before:
         options = {"identity": identity, "bundle": bundle, "from": clock.day_text(int(before // DAY))}
         options |= {"label-delay": label_delay, "labels": labels, "namespace": namespace}
-        words = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
-        print(f"Next, with a worker running: {shlex.join(['fraudline', 'replay', str(file), *words])}")
+        arguments = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
+        print(f"Next, with a worker running: {shlex.join(['fraudline', 'replay', str(file), *arguments])}")

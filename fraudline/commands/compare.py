@@ -1,16 +1,12 @@
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from features.errors import BadInput
 from fraudline.options import File, Identity, ProfilePath
-from fraudline.terminal import progress, say
-
-app = typer.Typer()
+from fraudline.terminal import progress_bar
 
 
-@app.command()
 def compare(
     file: File,
     identity: Identity = None,
@@ -27,9 +23,8 @@ def compare(
     trust: Annotated[list[str] | None, Option(metavar="COLUMN", help="As for `train`.")] = None,
 ) -> None:
     """Train with each method, and compare quality and cost."""
-    from features.clock import duration
     from features.profile import load_profile
-    from ingest.files.transactions import TransactionFile
+    from fraudline.inputs import open_file, read_delay
     from training.dataset import read_dataset
     from training.evaluation import compare as comparing
     from training.recipe import Recipe
@@ -37,20 +32,18 @@ def compare(
     tables = dict.fromkeys((only or "").replace(",", " ").split() or comparing.TABLES)
     if unknown := [name for name in tables if name not in comparing.TABLES]:
         raise BadInput(f'--only has "{unknown[0]}", expected any of {", ".join(comparing.TABLES)}.')
-    meaning = load_profile(profile)
+    chosen = load_profile(profile)
     recipe = Recipe(
-        train_until=meaning.clock.day(train_until) if train_until else None,
-        test_from=meaning.clock.day(test_from) if test_from else None,
-        label_delay=None if label_delay.lower() == "none" else duration(label_delay),
+        train_until=chosen.clock.day(train_until) if train_until else None,
+        test_from=chosen.clock.day(test_from) if test_from else None,
+        label_delay=read_delay(label_delay),
         legitimate_weight=legitimate_weight,
         trusted=frozenset(trust or ()),
         trees=Recipe().trees if trees is None else trees,
     )
-    with progress() as report:
-        report("Reading", 0)
-        transactions = TransactionFile(file, meaning, identity)
-        for notice in transactions.notices:
-            say(notice)
-        data = read_dataset(transactions, recipe, report)
-    for text in comparing.compare(data, recipe, tables, progress):
+    with progress_bar() as progress:
+        progress("Reading", 0)
+        transactions = open_file(file, identity, chosen)
+        data = read_dataset(transactions, recipe, progress)
+    for text in comparing.compare(data, recipe, tables, progress_bar):
         print(text, end="\n\n", flush=True)

@@ -8,15 +8,13 @@ import typer
 from typer import Argument, Option
 
 from features.errors import BadInput, Failure
-from fraudline.options import Kafka, Namespace, Redis
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
 
 if TYPE_CHECKING:
     from stream.settings import Settings
-    from stream.tools.dead_letters import Letter
+    from stream.tools.dead_letters import DeadLetter
 
-app = typer.Typer()
-letters = typer.Typer(rich_markup_mode=None)
-app.add_typer(letters, name="dead-letters")
+dead_letters = typer.Typer(rich_markup_mode=None)
 
 Causes = Annotated[
     list[str] | None, Option("--cause", metavar="CAUSE", help="Only this cause, as in `summary`. Repeatable.")
@@ -25,50 +23,50 @@ Since = Annotated[str | None, Option(metavar="AGE", help="Only those of the late
 _SHOWN_BYTES = 2000
 
 
-@letters.callback(invoke_without_command=True)
-def dead_letters(context: typer.Context, kafka: Kafka = None, namespace: Namespace = None) -> None:
+@dead_letters.callback(invoke_without_command=True)
+def main(context: typer.Context, kafka: KafkaAddress = None, namespace: NamespaceName = None) -> None:
     """See, mend and resend the messages that workers rejected. Alone, it gives the summary."""
     context.obj = {"kafka": kafka, "namespace": namespace}
     if context.invoked_subcommand is None:
         summary(context)
 
 
-@letters.command()
+@dead_letters.command()
 def summary(
     context: typer.Context,
     causes: Causes = None,
     since: Since = None,
-    kafka: Kafka = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Count them by cause and topic."""
     from collections import Counter
 
-    from fraudline.terminal import plain, say
+    from fraudline.terminal import say, table
 
     counts: Counter[tuple[str, str]] = Counter()
-    latest: dict[tuple[str, str], Letter] = {}
+    latest: dict[tuple[str, str], DeadLetter] = {}
     for letter in _chosen(_settings(context, kafka=kafka, namespace=namespace), causes, since):
         counts[group := (letter.cause, letter.topic)] += 1
         latest[group] = max(letter, latest.get(group, letter), key=lambda letter: letter.rejected_at)
     if not counts:
         print("No dead letters.")
         return
-    row = f"{{:>9}}  {{:17}}  {{:{max(len(topic) for _, topic in counts)}}}  {{:20}}  {{}}"
-    print(row.format("letters", "cause", "topic", "latest", "its reason"))
-    for group, count in counts.most_common():
-        print(plain(row.format(f"{count:,}", *group, _when(latest[group]), latest[group].reason)))
+    rows = [
+        (f"{n:,}", *group, _when(latest[group]), latest[group].reason) for group, n in counts.most_common()
+    ]
+    print(table([("letters", "cause", "topic", "latest", "its reason"), *rows], "><<<<"))
     say(f"{counts.total():,} in all. To mend them: fraudline dead-letters export --out letters.jsonl")
 
 
-@letters.command("list")
+@dead_letters.command("list")
 def list_(
     context: typer.Context,
     causes: Causes = None,
     since: Since = None,
     payloads: Annotated[bool, Option("--payloads", help="Show the messages, secrets included.")] = False,
-    kafka: Kafka = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Show each one's time, origin (topic:partition:offset), cause and reason, oldest first."""
     from fraudline.terminal import plain, say
@@ -88,14 +86,14 @@ def list_(
         say("No dead letters.")
 
 
-@letters.command()
+@dead_letters.command()
 def export(
     context: typer.Context,
     out: Annotated[Path | None, Option(metavar="FILE", help="A new file.  [default: stdout]")] = None,
     causes: Causes = None,
     since: Since = None,
-    kafka: Kafka = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Write them as JSON Lines, to mend and resend."""
     from contextlib import ExitStack
@@ -123,27 +121,28 @@ def export(
         say(f"{cut:,} with cut_from hold only their start, since Kafka no longer has the original.")
 
 
-@letters.command()
+@dead_letters.command()
 def resend(
     context: typer.Context,
     file: Annotated[Path, Argument(metavar="FILE", help="What `export` wrote, mended.")],
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Send the mended ones back to their topics. A transaction counts once, however often it is sent."""
     from fraudline.terminal import plain, say
-    from stream.state import namespace as spaces
-    from stream.tools import dead_letters
+    from ingest.messages.decoder import Decoder
+    from stream.state.models import Models
+    from stream.state.namespace import Namespace
+    from stream.tools import dead_letters as resending
     from stream.tools.dead_letter_file import read_lines
-    from stream.tools.replay import served_manifest
 
     settings = _settings(context, kafka=kafka, redis=redis, namespace=namespace)
     lines = read_lines(file, settings)
-    if not (manifest := served_manifest(spaces.Namespace(settings))):
+    if not (manifest := Models(Namespace(settings)).served_manifest()):
         raise Failure(f"Namespace {settings.namespace} has no model to check them by. Start a worker first.")
-    checker, numbers = dead_letters.Checker(manifest.profile, manifest.schema), list(lines)
-    rejects = dead_letters.resend(settings, checker, list(lines.values()))
+    decoder, numbers = Decoder(manifest.profile, manifest.schema), list(lines)
+    rejects = resending.resend(settings, decoder, list(lines.values()))
     for at, reject in list(rejects.items())[:20]:
         say(plain(f"{file} line {numbers[at]}: {reject.reason}"))
     print(f"Resent {len(lines) - len(rejects):,} of {len(lines):,}.")
@@ -159,12 +158,12 @@ def _settings(context: typer.Context, **flags: str | None) -> "Settings":
     return load_settings(**(context.obj | given))
 
 
-def _chosen(settings: "Settings", causes: list[str] | None, since: str | None) -> Iterator["Letter"]:
+def _chosen(settings: "Settings", causes: list[str] | None, since: str | None) -> Iterator["DeadLetter"]:
     from features.clock import duration
     from stream.tools.dead_letters import read_letters
 
     return read_letters(settings, causes or (), duration(since) if since else None)
 
 
-def _when(letter: "Letter") -> str:
+def _when(letter: "DeadLetter") -> str:
     return datetime.fromtimestamp(max(letter.rejected_at, 0), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

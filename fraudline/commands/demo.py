@@ -1,21 +1,18 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from fraudline.options import Identity, ProfilePath
 
-app = typer.Typer()
 
-
-@app.command()
 def demo(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="Labelled transactions.  [default: made-up ones]")
+        Path | None, Argument(metavar="[FILE]", help="Labelled transactions.  [default: made-up ones]")
     ] = None,
     identity: Identity = None,
     profile: ProfilePath = None,
-    once: Annotated[bool, typer.Option("--once", help="Run at full speed, with no desk, and exit.")] = False,
+    once: Annotated[bool, Option("--once", help="Run at full speed, with no desk, and exit.")] = False,
 ) -> None:
     """Train, backfill, serve and replay on embedded servers."""
     from features.errors import BadInput

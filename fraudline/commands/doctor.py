@@ -1,23 +1,19 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from features.errors import Failure
-from fraudline.options import Kafka, Namespace, Redis
-
-app = typer.Typer()
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
 
 
-@app.command()
 def doctor(
     bundle: Annotated[
         Path | None, Option("--bundle", metavar="BUNDLE", help="The model.  [default: the namespace's]")
     ] = None,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Check the set-up, and say how to mend each fault.
 

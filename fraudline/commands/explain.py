@@ -1,33 +1,28 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
-from fraudline.options import Namespace, Redis
+from fraudline.options import NamespaceName, RedisAddress
 from fraudline.terminal import plain
 
 if TYPE_CHECKING:
     from stream.tools.explain import Explanation
 
-app = typer.Typer()
 
-
-@app.command()
 def explain(
     id_: Annotated[str, Argument(metavar="ID", help="The transaction's id.")],
     as_json: Annotated[bool, Option("--json", help="One JSON object, with every input.")] = False,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Show the reasons for any recent transaction's score."""
     import msgspec
 
-    from stream.settings import load_settings
-    from stream.state import namespace as spaces
+    from stream.state.namespace import open_namespace
     from stream.tools.explain import explanation
 
-    found = explanation(spaces.Namespace(load_settings(redis=redis, namespace=namespace)), id_)
+    found = explanation(open_namespace(redis=redis, namespace=namespace), id_)
     print(msgspec.json.encode(found).decode() if as_json else "\n".join(map(plain, _lines(found))))
 
 

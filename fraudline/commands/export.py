@@ -2,17 +2,13 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from features.errors import BadInput
-from fraudline.options import Kafka, Namespace, Redis
-from fraudline.terminal import plain, progress, say
-
-app = typer.Typer()
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
+from fraudline.terminal import plain, progress_bar, say
 
 
-@app.command()
 def export(
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
     profile: Annotated[
@@ -23,33 +19,33 @@ def export(
         str | None,
         Option(metavar="DELAY", help="Younger transactions get no label.  [default: the model's, or 7d]"),
     ] = None,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Write the input topics as files that `train` reads."""
     from features.clock import DAY, duration
     from features.profile import load_profile
     from ingest.writing.staging import staged
-    from stream.settings import INPUTS, load_settings
-    from stream.state import namespace as spaces
+    from stream.settings import INPUTS
+    from stream.state.models import Models
+    from stream.state.namespace import open_namespace
     from stream.tools import export as exporting
-    from stream.tools.replay import served_manifest
 
     # An earlier export may hold the only copy of what retention has removed since.
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise BadInput(f"{out} is not an empty folder, so it is left alone. Give --out another name.")
-    space = spaces.Namespace(load_settings(kafka=kafka, redis=redis, namespace=namespace))
-    manifest = served_manifest(space)
+    space = open_namespace(kafka=kafka, redis=redis, namespace=namespace)
+    manifest = Models(space).served_manifest()
     served = manifest.profile if manifest else space.profile()
-    meaning = served if served and not profile else load_profile(profile)
-    if bare := served and [name for name in served.secret if name not in meaning.secret]:
+    chosen = served if served and not profile else load_profile(profile)
+    if bare := served and [name for name in served.secret if name not in chosen.secret]:
         raise BadInput(f"The export would hold {', '.join(bare)} in the clear. Make it secret in {profile}.")
-    schema = manifest.schema if manifest and not profile else meaning.schema()
+    schema = manifest.schema if manifest and not profile else chosen.schema()
     usual = manifest.label_delay if manifest and manifest.label_delay is not None else 7 * DAY
     delay = duration(label_delay) if label_delay else usual
-    with staged(out) as folder, progress() as report:
-        done = exporting.export(space.settings, meaning, schema, delay, folder, report)
+    with staged(out) as folder, progress_bar() as progress:
+        done = exporting.export(space.settings, chosen, schema, delay, folder, progress)
     for topic in INPUTS:
         tally = done.tallies[topic]
         folded = tally["read"] - tally["rejected"] - tally["written"]
@@ -59,12 +55,12 @@ def export(
         )
     for notice in done.notices:
         print(plain(notice))
-    if backfilled := space.summary().count("backfilled"):
+    if backfilled := space.checkpoint().count("backfilled"):
         print(f"{backfilled:,} transactions were backfilled. They are here only if they were also sent.")
     if done.tallies["labels"]["written"]:
-        words = ["fraudline", "train", str(out), "--labels", str(out / "labels.jsonl"), "--out", "BUNDLE"]
-        words += [] if meaning == load_profile() else ["--profile", str(profile or "TOML")]
-        words += [] if delay == 7 * DAY else ["--label-delay", label_delay or f"{delay / DAY:g}d"]
-        say(f"Next: {shlex.join(words)}")
+        arguments = ["fraudline", "train", str(out), "--labels", str(out / "labels.jsonl"), "--out", "BUNDLE"]
+        arguments += [] if chosen == load_profile() else ["--profile", str(profile or "TOML")]
+        arguments += [] if delay == 7 * DAY else ["--label-delay", label_delay or f"{delay / DAY:g}d"]
+        say(f"Next: {shlex.join(arguments)}")
     else:
         say("No label has come, so there is nothing to train on yet.")

@@ -1,27 +1,19 @@
-import typer
-
-from fraudline.options import Namespace, Redis
-
-app = typer.Typer()
+from fraudline.options import NamespaceName, RedisAddress
 
 
-@app.command()
-def migrate(redis: Redis = None, namespace: Namespace = None) -> None:
+def migrate(redis: RedisAddress = None, namespace: NamespaceName = None) -> None:
     """Bring a namespace's state in Redis up to date.
 
     It can be interrupted, and is harmless if there is nothing to do. Workers also do this when they start.
     """
-    from fraudline.terminal import progress
-    from stream.settings import load_settings
+    from fraudline.terminal import progress_bar
     from stream.state import migration
-    from stream.state import namespace as spaces
+    from stream.state.namespace import FORMAT, open_namespace
 
-    space = spaces.Namespace(load_settings(redis=redis, namespace=namespace))
-    with progress() as report:
-        migrated = migration.migrate(space, report)
+    space = open_namespace(redis=redis, namespace=namespace)
+    with progress_bar() as progress:
+        migrated = migration.migrate(space, progress)
     name = space.settings.namespace
     print(
-        f"Migrated namespace {name} to format {spaces.FORMAT}."
-        if migrated
-        else f"Namespace {name} is up to date."
+        f"Migrated namespace {name} to format {FORMAT}." if migrated else f"Namespace {name} is up to date."
     )

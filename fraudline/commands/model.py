@@ -5,26 +5,23 @@ import typer
 from typer import Argument, Option
 
 from features.errors import BadInput, Failure
-from fraudline.options import Kafka, Namespace, Redis
-from fraudline.terminal import progress, say
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
+from fraudline.terminal import progress_bar, say
 
 if TYPE_CHECKING:
-    from stream.state import namespace as spaces
     from stream.state.models import Models
+    from stream.state.namespace import Namespace
 
-app = typer.Typer()
 model = typer.Typer(help="Push, promote, roll back and watch the models kept in Redis.", no_args_is_help=True)
-app.add_typer(model, name="model")
 
 Json = Annotated[bool, Option("--json", help="One JSON object.")]
 
 
-def _open(**flags: str | None) -> tuple["spaces.Namespace", "Models"]:
-    from stream.settings import load_settings
-    from stream.state import namespace as spaces
+def _open(**flags: str | None) -> tuple["Namespace", "Models"]:
     from stream.state.models import Models
+    from stream.state.namespace import open_namespace
 
-    space = spaces.Namespace(load_settings(**flags))
+    space = open_namespace(**flags)
     return space, Models(space)
 
 
@@ -32,9 +29,9 @@ def _open(**flags: str | None) -> tuple["spaces.Namespace", "Models"]:
 def push(
     bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The folder that `train` wrote.")],
     promote: Annotated[bool, Option("--promote", help="Promote it too.")] = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Store a bundle in Redis, and print its id."""
     from scoring.bundle import load_bundle
@@ -57,7 +54,7 @@ def push(
 
 
 @model.command("list")
-def list_(redis: Redis = None, namespace: Namespace = None) -> None:
+def list_(redis: RedisAddress = None, namespace: NamespaceName = None) -> None:
     """Show the stored models, the oldest first."""
     from fraudline.model_text import models_text
 
@@ -71,9 +68,9 @@ def list_(redis: Redis = None, namespace: Namespace = None) -> None:
 @model.command()
 def promote(
     id_: Annotated[str, Argument(metavar="ID", help="A pushed model's id, or its beginning.")],
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Make workers that have no --bundle serve a model."""
     _, models = _open(kafka=kafka, redis=redis, namespace=namespace)
@@ -87,19 +84,19 @@ def _promoted(models: "Models", id_: str) -> str:
 
 
 @model.command()
-def rollback(kafka: Kafka = None, redis: Redis = None, namespace: Namespace = None) -> None:
+def rollback(kafka: KafkaAddress = None, redis: RedisAddress = None, namespace: NamespaceName = None) -> None:
     """Undo the latest promotion."""
     _, models = _open(kafka=kafka, redis=redis, namespace=namespace)
     print("Rolled back from {} to {}.".format(*models.rollback()))
 
 
 @model.command()
-def drift(as_json: Json = False, redis: Redis = None, namespace: Namespace = None) -> None:
+def drift(as_json: Json = False, redis: RedisAddress = None, namespace: NamespaceName = None) -> None:
     """Hold the latest transactions against the served model's training rows."""
     import msgspec
 
     from fraudline.model_text import drift_text
-    from stream.worker.drift import read_window
+    from stream.state.drift import read_window
 
     space, models = _open(redis=redis, namespace=namespace)
     if not (ids := models.serving()):
@@ -115,9 +112,9 @@ def drift(as_json: Json = False, redis: Redis = None, namespace: Namespace = Non
 def compare(
     challenger: Annotated[str, Argument(metavar="CHALLENGER", help="The challenger's namespace.")],
     as_json: Json = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Show how a challenger differs from this namespace, in alerts and in frauds caught."""
     import msgspec
@@ -128,7 +125,7 @@ def compare(
     space, _ = _open(kafka=kafka, redis=redis, namespace=namespace)
     if not (profile := space.profile()):
         raise Failure(f"Namespace {space.settings.namespace} has never been served.")
-    with progress() as report:
-        report("Joining the scores and labels", 0)
+    with progress_bar() as progress:
+        progress("Joining the scores and labels", 0)
         found = joining.compare(space.settings, challenger, profile)
     print(msgspec.json.encode(found).decode() if as_json else comparison_text(found))

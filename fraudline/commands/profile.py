@@ -1,21 +1,18 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from features.errors import BadInput
 from fraudline.options import File, Identity
 from fraudline.terminal import say
 from ingest.writing.staging import staged
 
-app = typer.Typer()
 
-
-@app.command()
 def profile(
     file: File,
     identity: Identity = None,
-    out: Annotated[Path | None, typer.Option(metavar="TOML", help="A new file.  [default: print it]")] = None,
+    out: Annotated[Path | None, Option(metavar="TOML", help="A new file.  [default: print it]")] = None,
 ) -> None:
     """Draft a profile, which says what your columns mean."""
     from ingest.drafting import draft

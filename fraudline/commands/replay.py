@@ -2,16 +2,21 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from features.errors import BadInput
-from fraudline.options import File, Identity, Kafka, LabelDelay, Labels, Namespace, ProfilePath, Redis
+from fraudline.options import (
+    File,
+    Identity,
+    KafkaAddress,
+    LabelDelay,
+    Labels,
+    NamespaceName,
+    ProfilePath,
+    RedisAddress,
+)
 
-app = typer.Typer()
 
-
-@app.command()
 def replay(
     file: File,
     identity: Identity = None,
@@ -29,37 +34,37 @@ def replay(
     speed: Annotated[float | None, Option(metavar="X", help="A multiple of event time.")] = None,
     label_delay: LabelDelay = None,
     labels: Labels = None,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Send a file's transactions, identities and labels to Kafka."""
     from features.clock import DAY
     from features.profile import load_profile
     from fraudline.inputs import check_times, label_feed, open_file
-    from fraudline.terminal import progress, say
+    from fraudline.terminal import progress_bar, say
     from scoring.bundle import load_bundle
-    from stream.settings import load_settings
-    from stream.state import namespace as spaces
-    from stream.tools.replay import Pace, Replay, served_manifest
+    from stream.state.models import Models
+    from stream.state.namespace import open_namespace
+    from stream.tools.replay import Pace, Replay
 
     if (rate is not None and speed is not None) or not all(p > 0 for p in (rate, speed) if p is not None):
         raise BadInput("Give either --rate or --speed, with a number above 0.")
-    space = spaces.Namespace(load_settings(kafka=kafka, redis=redis, namespace=namespace))
-    manifest = load_bundle(bundle).manifest if bundle else served_manifest(space)
+    space = open_namespace(kafka=kafka, redis=redis, namespace=namespace)
+    manifest = load_bundle(bundle).manifest if bundle else Models(space).served_manifest()
     served = None if profile else manifest.profile if manifest else space.profile()
-    meaning = served or load_profile(profile)
-    feed = label_feed(label_delay, labels, meaning, manifest.label_delay if manifest else 7 * DAY)
-    source = open_file(file, identity, meaning, manifest.columns if manifest else ())
+    chosen = served or load_profile(profile)
+    feed = label_feed(label_delay, labels, chosen, manifest.label_delay if manifest else 7 * DAY)
+    source = open_file(file, identity, chosen, manifest.columns if manifest else ())
     if manifest:
         check_times(source, manifest)
-    since = -math.inf if first_day is None else meaning.clock.day(first_day) * DAY
+    since = -math.inf if first_day is None else chosen.clock.day(first_day) * DAY
     if source.times[-1] < since:
         raise BadInput(
-            f"{source.name} ends at {meaning.clock.words(source.times[-1])}, before --from {first_day}."
+            f"{source.name} ends at {chosen.clock.describe(source.times[-1])}, before --from {first_day}."
         )
-    with progress() as report:
-        totals = Replay(space, meaning, feed, Pace(rate, speed), say).run(source, since, report)
+    with progress_bar() as progress:
+        totals = Replay(space, chosen, feed, Pace(rate, speed), say).run(source, since, progress)
     print(
         f"Sent {totals.transactions:,} transactions, {totals.identities:,} identities and "
         f"{totals.labels:,} labels."

@@ -3,35 +3,32 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from fraudline.options import Kafka, Namespace, Redis
-
-app = typer.Typer()
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
 
 
-@app.command()
 def reset(
     yes: Annotated[bool, Option("--yes", "-y", help="Do not ask.")] = False,
     assume_unshared: Annotated[
         bool, Option("--assume-unshared", help="Delete the input topics even if Kafka hides who reads them.")
     ] = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Delete one namespace's state, models, topics and offsets."""
     from fraudline.terminal import plain
-    from stream.settings import load_settings
-    from stream.state import namespace as spaces
+    from stream.state.namespace import open_namespace
     from stream.tools import reset as clearing
 
-    settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
+    space = open_namespace(kafka=kafka, redis=redis, namespace=namespace)
+    settings = space.settings
     if not yes:
         question = (
-            f"This deletes every Redis key {settings.key('*')} (history, labels, lists and models), the "
+            f"This deletes every Redis key {space.keys.everything} (history, labels, lists and models), the "
             f"group {settings.group_id}, and the topics {', '.join(clearing.own_topics(settings))}. Go on?"
         )
         typer.confirm(question, abort=True, err=True)
-    cleared = clearing.reset(spaces.Namespace(settings), assume_unshared)
+    cleared = clearing.reset(space, assume_unshared)
     topics = "the topics not named below" if cleared.shared or cleared.doubtful else "its topics"
     print(f"Cleared namespace {settings.namespace}: {cleared.keys:,} Redis keys, its group and {topics}.")
     for topic, groups in cleared.shared.items():

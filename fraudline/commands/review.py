@@ -1,26 +1,20 @@
-"""`fraudline review`: the analysts' desk."""
-
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from fraudline import options
-
-app = typer.Typer()
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
 
 
-@app.command()
 def review(
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free port.")] = 8080,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free port.")] = 8080,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     database: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Where cases are kept.  [default: NAMESPACE-review.sqlite]"),
+        Path | None, Option(metavar="FILE", help="Where cases are kept.  [default: NAMESPACE-review.sqlite]")
     ] = None,
-    kafka: options.Kafka = None,
-    redis: options.Redis = None,
-    namespace: options.Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Serve the desk where analysts judge alerts."""
     from review.server import serve

@@ -2,16 +2,12 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from features.errors import BadInput
 from fraudline.options import BundlePath, File, Identity, LabelDelay, Labels
 
-app = typer.Typer()
 
-
-@app.command()
 def score(
     file: File,
     bundle: BundlePath,
@@ -33,12 +29,12 @@ def score(
     from concurrent.futures import ThreadPoolExecutor
 
     from fraudline.inputs import check_times, label_feed, open_file
-    from fraudline.terminal import plain, progress, say
+    from fraudline.terminal import plain, progress_bar, say
     from ingest.writing.staging import staged
     from scoring.bundle import load_bundle
     from scoring.score_file import backtest, check_history, write_scores
     from scoring.scorer import Scorer
-    from scoring.warm_up import settle_memory
+    from scoring.warm_up import collect_garbage_less
 
     if history_identity and not history:
         raise BadInput("--history-identity needs --history.")
@@ -70,9 +66,9 @@ def score(
             for notice in check_history(manifest, source, earlier):
                 say(plain(notice))
         scorer = loading.result()
-        settle_memory()
-        with progress() as report:
-            batches = backtest(scorer, source, feed, report, earlier)
+        collect_garbage_less()
+        with progress_bar() as progress:
+            batches = backtest(scorer, source, feed, progress, earlier)
             tally = write_scores(scorer, batches, scores_path, kaggle, features_path)
     # A pipe that gets the scores may be standard output itself.
     tell = print if out.is_file() else say

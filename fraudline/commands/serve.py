@@ -2,16 +2,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from features.errors import BadInput
-from fraudline.options import Kafka, Namespace, Redis
-
-app = typer.Typer()
+from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
 
 
-@app.command()
 def serve(
     bundle: Annotated[
         Path | None, Option("--bundle", metavar="BUNDLE", help="The model.  [default: the promoted one]")
@@ -22,9 +18,9 @@ def serve(
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Go on past events or history that cannot be had again.")
     ] = False,
-    kafka: Kafka = None,
-    redis: Redis = None,
-    namespace: Namespace = None,
+    kafka: KafkaAddress = None,
+    redis: RedisAddress = None,
+    namespace: NamespaceName = None,
     group: Annotated[
         str | None, Option(metavar="ID", help="Consumer group.  [default: the namespace]")
     ] = None,

@@ -1,25 +1,22 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
-from fraudline.terminal import progress
-
-app = typer.Typer()
+from fraudline.terminal import progress_bar
 
 
-@app.command()
 def synth(
-    rows: Annotated[int, typer.Option(metavar="N", help="How many transactions, up to 6 million.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the two files.")],
-    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same files.")] = 0,
+    rows: Annotated[int, Option(metavar="N", help="How many transactions, up to 6 million.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the two files.")],
+    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same files.")] = 0,
 ) -> None:
     """Make up transactions and identities in Kaggle's layout.
 
     They serve for trying things out and for load tests, and say nothing about detection quality.
     """
-    from training.synth import synthesize
+    from training.synth.files import synthesize
 
-    with progress() as report:
-        paths = synthesize(rows, out, seed, report)
+    with progress_bar() as progress:
+        paths = synthesize(rows, out, seed, progress)
     print(*paths, sep="\n")

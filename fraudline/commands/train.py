@@ -2,22 +2,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
 from typer import Option
 
 from features.errors import BadInput
 from fraudline.options import File, Identity, Labels, ProfilePath
-from fraudline.terminal import progress, say
+from fraudline.terminal import progress_bar, say
 from training.methods.names import Encoding, Imbalance, Reduction, Selection
-
-app = typer.Typer()
 
 
 def _option(metavar: str, text: str, default: str | None = None) -> Any:
     return Option(metavar=metavar, help=f"{text}  [default: {default}]" if default else text)
 
 
-@app.command()
 def train(
     file: File,
     out: Annotated[Path, _option("BUNDLE", "The folder to write. It replaces only another bundle.")],
@@ -59,9 +55,9 @@ def train(
     ] = None,
 ) -> None:
     """Train a bundle on labelled rows, and test it on later ones."""
-    from features.clock import duration
     from features.profile import load_profile
-    from ingest.files.transactions import TransactionFile, read_labels
+    from fraudline.inputs import open_file, read_delay
+    from ingest.files.transactions import read_labels
     from ingest.writing.staging import staged
     from training import train as training
     from training.recipe import PAPER, Recipe
@@ -71,12 +67,12 @@ def train(
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
     _check_replaceable(out)
-    meaning, base = load_profile(profile), PAPER if preset == "paper" else Recipe()
+    chosen, base = load_profile(profile), PAPER if preset == "paper" else Recipe()
     given: dict[str, Any] = {
-        "train_until": None if train_until is None else meaning.clock.day(train_until),
-        "test_from": None if test_from is None else meaning.clock.day(test_from),
+        "train_until": None if train_until is None else chosen.clock.day(train_until),
+        "test_from": None if test_from is None else chosen.clock.day(test_from),
         "without": None if without is None else frozenset(without.replace(",", " ").split()),
-        "reports": labels and read_labels(labels, meaning),
+        "reports": labels and read_labels(labels, chosen),
         "false_positive_rate": false_positive_rate,
         "alerts_per_day": alerts_per_day,
         "review_cost": review_cost,
@@ -91,24 +87,21 @@ def train(
         base,
         final=final,
         lasting=lasting,
-        label_delay=None if label_delay.lower() == "none" else duration(label_delay),
+        label_delay=read_delay(label_delay),
         legitimate_weight=legitimate_weight,
         params={**base.params, **dict(map(_parameter, param or ()))},
         trusted=frozenset(trust or ()),
         **{name: value for name, value in given.items() if value is not None},
     )
     page = out.resolve().with_name(f"{out.resolve().name}.report.html")
-    with staged(out) as folder, staged(page) as html, progress() as report:
-        report("Reading", 0)
-        transactions = TransactionFile(file, meaning, identity)
-        for notice in transactions.notices:
-            say(notice)
-        trained = training.train(transactions, recipe, report)
+    with staged(out) as folder, staged(page) as html, progress_bar() as progress:
+        progress("Reading", 0)
+        transactions = open_file(file, identity, chosen)
+        trained = training.train(transactions, recipe, progress)
         trained.bundle.write(folder)
-        report("Writing the report", 0)
-        manifest, test = trained.bundle.manifest, trained.test
-        held_out = test_days(trained.evaluation), test.is_fraud, test.scores, test.amount, test.weight
-        write_model_report(html, manifest, *held_out, trained.importance, trained.dropped)
+        progress("Writing the report", 0)
+        manifest, period = trained.bundle.manifest, test_days(trained.evaluation)
+        write_model_report(html, manifest, period, trained.test, trained.importance, trained.dropped)
         _check_replaceable(out)
     for notice in trained.notices:
         say(notice)

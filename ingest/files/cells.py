@@ -15,7 +15,7 @@ from features.errors import BadInput
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Mask
 from features.values import LARGEST, LONG, MAX_TEXT, Code, exact_code, flag_of, number_of, short_text, text_of
-from ingest.files.notations import Mark, any_number, mark_among, plain_date, plain_number, plain_text
+from ingest.files.notations import DecimalMark, any_number, mark_among, plain_date, plain_number, plain_text
 
 Column = Any
 """An Arrow array, or a list where the values may differ in type."""
@@ -46,7 +46,7 @@ class Cells:
     count: int
     where: Callable[[int], str]
     """A row's place for people: "sales.csv line 812"."""
-    mark: Mark = "."
+    mark: DecimalMark = "."
     secret: Sequence[str] = ()
 
     def fault(self, row: int, name: str, cause: str) -> BadInput:

@@ -36,10 +36,10 @@ class Chunk:
 
 
 def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amount: Doubles) -> Rows:
-    words: dict[int, str] = {}
+    vocabulary: dict[int, str] = {}
 
     def column(name: str) -> Integers:
-        lookup = Tokens(words, secret=name in profile.secret)
+        lookup = Tokens(vocabulary, secret=name in profile.secret)
         codes, found = cells.distinct(name, lambda value: lookup[cells.text(value)])
         return np.array(found, np.int64)[codes]
 
@@ -48,21 +48,21 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
         if name in cells.columns:
             tokens[:, at] = column(name)
     matrix, long = cells.matrix(schema.numbers, profile.code_columns)
-    long_codes, lookup = {}, Tokens(words)
+    long_codes, lookup = {}, Tokens(vocabulary)
     for name, (places, codes) in long.items():
         long_codes[name] = np.array([lookup[text] for _, text in codes], np.int64)[places]
     numbers = matrix.T.astype(np.float32, order="C")
-    return Rows(schema, cells.ids(profile.id), time, amount, numbers, tokens, words, long_codes)
+    return Rows(schema, cells.ids(profile.id), time, amount, numbers, tokens, vocabulary, long_codes)
 
 
 def take_rows(rows: Rows, at: Integers) -> Rows:
-    """These rows. Where words outnumber tokens the unused ones go, or a whole file's would pile up."""
+    """These rows. A vocabulary that is larger than they need is cut, or a whole file's would pile up."""
     rows = rows.take(at)
     tokens = rows.tokens.size + len(rows) * len(rows.long_codes)
-    return rows if len(rows.words) <= tokens else replace(rows, words=rows.used_words())
+    return rows if len(rows.vocabulary) <= tokens else replace(rows, vocabulary=rows.used_vocabulary())
 
 
-class Batch(Protocol):
+class Timed(Protocol):
     @property
     def time(self) -> Doubles: ...
     def __len__(self) -> int: ...
@@ -71,13 +71,13 @@ class Batch(Protocol):
     def concatenate(cls, parts: Sequence[Self]) -> Self: ...
 
 
-B = TypeVar("B", bound=Batch)
+Part = TypeVar("Part", bound=Timed)
 T = TypeVar("T")
 
 
-def in_order(parts: Iterator[B], ordered: bool, size: int) -> Iterator[B]:
+def in_order(parts: Iterator[Part], ordered: bool, size: int) -> Iterator[Part]:
     """The parts' rows in time order, `size` at a time. They are all held only if they are not `ordered`."""
-    held: list[B] = []
+    held: list[Part] = []
     for part in parts:
         held.append(part)
         if ordered and sum(map(len, held)) >= size:
@@ -94,7 +94,7 @@ def in_order(parts: Iterator[B], ordered: bool, size: int) -> Iterator[B]:
             yield whole.take(order[start : start + size])
 
 
-def resumable(batches: Iterator[B], taken: Callable[[], int]) -> Iterator[B]:
+def resumable(batches: Iterator[Part], taken: Callable[[], int]) -> Iterator[Part]:
     """For work that cannot be undone: a fault late in the file also says how far the work had come."""
     try:
         yield from batches

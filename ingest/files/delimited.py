@@ -15,9 +15,8 @@ import pyarrow.csv
 from features.errors import BadInput
 from features.values import MISSING
 from ingest.files.cells import Cells
-from ingest.files.locations import Source
-from ingest.files.narrowing import narrow
-from ingest.files.notations import Mark, mark_of
+from ingest.files.locations import Location
+from ingest.files.notations import DecimalMark, mark_of
 
 BLOCK = 4 << 20
 LONGEST_ROW = 16 << 20
@@ -25,9 +24,9 @@ _HEAD = 1 << 20
 _DELIMITERS = ";\t|,"
 
 
-def blocks(source: Source, whole: Callable[[bytes], int], skip: int = 0) -> Iterator[tuple[int, bytes]]:
+def blocks(location: Location, whole: Callable[[bytes], int], skip: int = 0) -> Iterator[tuple[int, bytes]]:
     """The file in pieces, each with the count of bytes before it. `whole` says where whole rows end."""
-    with source.open() as stream:
+    with location.open() as stream:
         stream.read(skip)
         rest = b""
         while more := stream.read(BLOCK):
@@ -37,44 +36,44 @@ def blocks(source: Source, whole: Callable[[bytes], int], skip: int = 0) -> Iter
                 skip, rest = skip + end, rest[end:]
             elif len(rest) > LONGEST_ROW:
                 cause = f"a row is longer than {LONGEST_ROW >> 20} MB, or a quote is never closed"
-                raise BadInput(f"{place(source, skip)}: {cause}.")
+                raise BadInput(f"{place(location, skip)}: {cause}.")
         if rest:
             yield skip, rest
 
 
-def place(source: Source, offset: int, more_lines: int = 0) -> str:
+def place(location: Location, offset: int, more_lines: int = 0) -> str:
     """The line that holds a byte. Lines are counted only once there is a fault to report."""
     feeds = returns = 0
-    with source.open() as stream:
+    with location.open() as stream:
         while offset and (data := stream.read(min(offset, BLOCK))):
             feeds, returns = feeds + data.count(b"\n"), returns + data.count(b"\r")
             offset -= len(data)
-    return f"{source.name} line {1 + (feeds or returns) + more_lines}"
+    return f"{location.name} line {1 + (feeds or returns) + more_lines}"
 
 
-def decoded(source: Source, offset: int, data: bytes) -> str:
+def decoded(location: Location, offset: int, data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError as error:
-        where = place(source, offset + error.start)
+        where = place(location, offset + error.start)
         raise BadInput(f"{where} is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 class Delimited:
     """`known` says whether a cell is a column's name, which tells the header from a title above it."""
 
-    def __init__(self, source: Source, known: Callable[[str], bool]) -> None:
-        self.source = source
-        with source.open() as stream:
+    def __init__(self, location: Location, known: Callable[[str], bool]) -> None:
+        self.location = location
+        with location.open() as stream:
             head = stream.read(_HEAD)
         if len(head) == _HEAD:
             head = head[: _last_line_end(head, len(head))]
         mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-        text = decoded(source, mark, head[mark:])
+        text = decoded(location, mark, head[mark:])
         if "\0" in text[:4]:
-            raise BadInput(f"{source.name} is not UTF-8 text. Save it as CSV (UTF-8).")
+            raise BadInput(f"{location.name} is not UTF-8 text. Save it as CSV (UTF-8).")
         lines = io.StringIO(text, newline="").readlines()
-        self._delimiter, header, used = _find_header(source, lines, known)
+        self._delimiter, header, used = _find_header(location, lines, known)
         self._start = mark + len("".join(lines[:used]).encode())
         sample = [row for _, row in islice(_records(lines[used:], self._delimiter), 200)]
         if sample and all(len(row) == len(header) + 1 for row in sample):
@@ -93,10 +92,10 @@ class Delimited:
         wanted = {**texts, **numbers}
         strings = {str(at): pa.string() for at in wanted.values()}
         typed = strings | {str(at): pa.float64() for at in numbers.values() if self._mark}
-        for offset, block in blocks(self.source, self._whole, self._start):
+        for offset, block in blocks(self.location, self._whole, self._start):
             if b'"' in block and (end := self._closed_until(block, len(block))) < len(block):
                 cause = "a quote is never closed. The file may be cut short"
-                raise BadInput(f"{place(self.source, offset + end)}: {cause}.")
+                raise BadInput(f"{place(self.location, offset + end)}: {cause}.")
             table = self._parse(block, typed)
             if table is None or table.column(0).null_count:
                 # Rows of nothing but delimiters become empty lines, which keeps the lines' numbers.
@@ -112,14 +111,10 @@ class Delimited:
                 yield Cells(columns, table.num_rows, partial(self._where, offset, block), self._mark)
 
     def _parse(self, block: bytes, types: dict[str, pa.DataType]) -> pa.Table | None:
-        width = len(self.header)
-        kept, data = sorted(map(int, types)), None
-        if len(block) > _HEAD and len(kept) < 0.7 * width:
-            data = narrow(block, self._delimiter, width, kept)
-        names = list(map(str, range(width) if data is None else [*kept, width]))
+        names = list(map(str, range(len(self.header))))
         try:
             return pyarrow.csv.read_csv(
-                pa.BufferReader(block if data is None else data.data),
+                pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self._delimiter, newlines_in_values=True),
                 pyarrow.csv.ConvertOptions(
@@ -150,7 +145,7 @@ class Delimited:
 
     def _where(self, offset: int, block: bytes, row: int) -> str:
         lines, _ = next(islice(self._rows(block), row, None), (range(row, row), None))
-        return place(self.source, offset, lines.start)
+        return place(self.location, offset, lines.start)
 
     def _fault(self, offset: int, block: bytes) -> BadInput:
         width = len(self.header)
@@ -161,9 +156,9 @@ class Delimited:
                     advice = f"It stops at {self.header[len(row) - 1]}: the row or the file is cut short"
                 else:
                     advice = f"A value that holds {self._delimiter!r} must be in quotes"
-                return BadInput(f"{place(self.source, offset, lines.start)} has {cause}. {advice}.")
-        decoded(self.source, offset, block)
-        return BadInput(f"{place(self.source, offset)}: the rows from here on cannot be read as CSV.")
+                return BadInput(f"{place(self.location, offset, lines.start)} has {cause}. {advice}.")
+        decoded(self.location, offset, block)
+        return BadInput(f"{place(self.location, offset)}: the rows from here on cannot be read as CSV.")
 
 
 def _last_line_end(data: bytes, end: int) -> int:
@@ -181,7 +176,7 @@ def _records(lines: Sequence[str], delimiter: str) -> Iterator[tuple[range, list
 
 
 def _find_header(
-    source: Source, lines: list[str], known: Callable[[str], bool]
+    location: Location, lines: list[str], known: Callable[[str], bool]
 ) -> tuple[str, list[str], int]:
     """The delimiter, the header, and the count of lines up to its end."""
     found = []
@@ -196,12 +191,12 @@ def _find_header(
             rank = min(sum(map(known, row)), 2), fits, count * (width - 1), -span.start
             found.append((rank, (delimiter, row, span.stop)))
     if not found:
-        raise BadInput(f"{source.name} is empty.")
+        raise BadInput(f"{location.name} is empty.")
     return max(found, key=lambda pair: pair[0])[1]
 
 
-def _find_mark(sample: list[list[str]], delimiter: str) -> Mark:
-    votes: Counter[Mark] = Counter()
+def _find_mark(sample: list[list[str]], delimiter: str) -> DecimalMark:
+    votes: Counter[DecimalMark] = Counter()
     for column in zip(*sample, strict=False):
         votes.update({mark_of(cell.strip()) for cell in set(column)})
     if votes[","] > votes["."]:

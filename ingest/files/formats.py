@@ -12,7 +12,8 @@ import pyarrow as pa
 from features.errors import BadInput
 from ingest.files.cells import Cells, Column
 from ingest.files.delimited import Delimited, blocks, decoded, place
-from ingest.files.locations import Source
+from ingest.files.locations import Location
+from ingest.spellings import flattened
 
 
 class Format(Protocol):
@@ -23,29 +24,29 @@ class Format(Protocol):
         """The columns at these places of the header, under these names."""
 
 
-def open_format(source: Source, known: Callable[[str], bool]) -> Format:
-    with source.open() as stream:
+def open_format(location: Location, known: Callable[[str], bool]) -> Format:
+    with location.open() as stream:
         start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(b"PAR1"):
-        return Parquet(source)
+        return Parquet(location)
     if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
-        raise BadInput(f"{source.name} is one JSON array. Save it as JSON Lines: one object on each line.")
-    return JsonLines(source) if start.startswith(b"{") else Delimited(source, known)
+        raise BadInput(f"{location.name} is one JSON array. Save it as JSON Lines: one object on each line.")
+    return JsonLines(location) if start.startswith(b"{") else Delimited(location, known)
 
 
 class Parquet:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, location: Location) -> None:
         import pyarrow.parquet
 
-        self.source = source
+        self.location = location
         self._open = partial(pyarrow.parquet.ParquetFile, buffer_size=1 << 16, pre_buffer=False)
-        with source.open() as stream:
+        with location.open() as stream:
             self.header: Sequence[str] = _flat(self._open(stream).schema_arrow.empty_table()).column_names
 
     def read(self, texts: Mapping[str, int], numbers: Mapping[str, int]) -> Iterator[Cells]:
         paths = {name: self.header[at] for name, at in {**texts, **numbers}.items()}
         done = 0
-        with self.source.open() as stream:
+        with self.location.open() as stream:
             for batch in self._open(stream).iter_batches(8192, columns=[*paths.values()], use_threads=False):
                 table = _flat(pa.table(batch))
                 columns = {name: _simple(table[path], name in texts) for name, path in paths.items()}
@@ -53,7 +54,7 @@ class Parquet:
                 done += len(table)
 
     def _where(self, before: int, row: int) -> str:
-        return f"{self.source.name} row {before + row + 1}"
+        return f"{self.location.name} row {before + row + 1}"
 
 
 def _flat(table: pa.Table) -> pa.Table:
@@ -74,8 +75,8 @@ def _simple(chunks: pa.ChunkedArray, exact: bool) -> Column:
 
 
 class JsonLines:
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, location: Location) -> None:
+        self.location = location
         # A missing value is often left out, so a column may first appear on the last line.
         first: dict[str, object] = {}
         for _, _, objects in self._blocks():
@@ -95,14 +96,14 @@ class JsonLines:
             yield Cells(columns, len(objects), partial(self._where, offset, lines))
 
     def _blocks(self) -> Iterator[tuple[int, list[int], list[dict[str, Any]]]]:
-        for offset, block in blocks(self.source, lambda data: data.rfind(b"\n") + 1):
+        for offset, block in blocks(self.location, lambda data: data.rfind(b"\n") + 1):
             lines, objects = [], []
-            for number, line in enumerate(decoded(self.source, offset, block).lstrip("\ufeff").split("\n")):
+            for number, line in enumerate(decoded(self.location, offset, block).lstrip("\ufeff").split("\n")):
                 try:
                     fields = _object(line) if line.strip() else None
                 except (ValueError, RecursionError):
                     cause = "is not one whole JSON object. The line or the file may be cut short"
-                    raise BadInput(f"{place(self.source, offset, number)} {cause}.") from None
+                    raise BadInput(f"{place(self.location, offset, number)} {cause}.") from None
                 if fields:
                     lines.append(number)
                     objects.append(fields)
@@ -110,7 +111,7 @@ class JsonLines:
                 yield offset, lines, objects
 
     def _where(self, offset: int, lines: list[int], row: int) -> str:
-        return place(self.source, offset, lines[row])
+        return place(self.location, offset, lines[row])
 
 
 def _object(line: str) -> dict[str, Any]:
@@ -121,12 +122,4 @@ def _object(line: str) -> dict[str, Any]:
         fields = json.loads(line)
     if not isinstance(fields, dict):
         raise ValueError
-    return dict(_leaves(fields, "")) if line.count("{") > 1 else fields
-
-
-def _leaves(fields: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in fields.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+    return dict(flattened(fields)) if line.count("{") > 1 else fields

@@ -22,7 +22,7 @@ _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa
 
 
 @dataclass(frozen=True)
-class Source:
+class Location:
     path: Path
     member: str | None = None
     """The file's name inside the zip at `path`."""
@@ -63,16 +63,18 @@ def _explained(name: str) -> Iterator[None]:
         raise BadInput(f"{name} is cut short or damaged ({error}). Fetch or export it again.") from None
 
 
-def find(path: Path, kind: str = "transaction") -> tuple[Source, Source | None]:
+def find(path: Path, kind: str = "transaction") -> tuple[Location, Location | None]:
     """The table of this kind that `path` names or holds and, in a zip or folder, the identities beside it."""
     with _explained(str(path)):
         if archive := next((parent for parent in path.parents if parent.is_file()), None):
             held = _members(archive)
-            chosen = [source for source in held if path.relative_to(archive).as_posix() == source.member]
+            chosen = [
+                location for location in held if path.relative_to(archive).as_posix() == location.member
+            ]
             if not chosen:
                 raise BadInput(f"{archive} does not hold {path.relative_to(archive)}.{_listing(held)}")
         elif path.is_dir():
-            held = [Source(file) for file in sorted(path.iterdir()) if _TABLE.fullmatch(file.name)]
+            held = [Location(file) for file in sorted(path.iterdir()) if _TABLE.fullmatch(file.name)]
             chosen = _choose(held, kind)
         elif path.exists() and not path.is_file():
             raise BadInput(f"{path} is a pipe or a device. Save it as a file, since it is read twice.")
@@ -80,27 +82,27 @@ def find(path: Path, kind: str = "transaction") -> tuple[Source, Source | None]:
             held = _members(path)
             chosen = _choose(held, kind)
         else:
-            return Source(path), None
+            return Location(path), None
         if len(chosen) != 1:
             cause = f"holds no single {kind} table"
             advice = f" Name one, as in {chosen[0].name}." if chosen else ""
             raise BadInput(f"{path} {cause}.{_listing(held)}{advice}")
         twin = re.sub("transaction(s?)", lambda m: "identities" if m[1] else "identity", _stem(chosen[0]))
-        twins = [source for source in held if _stem(source) == twin != _stem(chosen[0])]
-        twins = [source for source in twins if source.member or source.path.stat().st_size]
+        twins = [location for location in held if _stem(location) == twin != _stem(chosen[0])]
+        twins = [location for location in twins if location.member or location.path.stat().st_size]
         if len(twins) > 1:
-            twins = [source for source in twins if _place(source) == _place(chosen[0])] or twins
+            twins = [location for location in twins if _place(location) == _place(chosen[0])] or twins
         return _unzipped(chosen[0]), _unzipped(twins[0]) if twins else None
 
 
-def _choose(held: list[Source], kind: str) -> list[Source]:
-    fitting = [source for source in held if kind.removesuffix("y") in _stem(source)] or held
-    return [source for source in fitting if _stem(source).startswith("train")] or fitting
+def _choose(held: list[Location], kind: str) -> list[Location]:
+    fitting = [location for location in held if kind.removesuffix("y") in _stem(location)] or held
+    return [location for location in fitting if _stem(location).startswith("train")] or fitting
 
 
-def _unzipped(source: Source) -> Source:
+def _unzipped(location: Location) -> Location:
     """Kaggle zips each file that is downloaded alone."""
-    return source if source.member else find(source.path)[0]
+    return location if location.member else find(location.path)[0]
 
 
 def _is_zip(path: Path) -> bool:
@@ -108,7 +110,7 @@ def _is_zip(path: Path) -> bool:
         return stream.read(len(_ZIP)) == _ZIP
 
 
-def _members(path: Path) -> list[Source]:
+def _members(path: Path) -> list[Location]:
     if not _is_zip(path):
         raise BadInput(f"{path} is a file, not a folder or a zip.")
     with zipfile.ZipFile(path) as archive:
@@ -117,18 +119,18 @@ def _members(path: Path) -> list[Source]:
         raise BadInput(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
     # pandas names a zip's only member after the zip, so it may have no ending.
     tables = [name for name in names if len(names) == 1 or _TABLE.fullmatch(PurePosixPath(name).name)]
-    return [Source(path, name) for name in tables]
+    return [Location(path, name) for name in tables]
 
 
-def _stem(source: Source) -> str:
-    return _TABLE.sub(lambda m: m.string[: m.start(1) - 1], PurePosixPath(source.name).name).lower()
+def _stem(location: Location) -> str:
+    return _TABLE.sub(lambda m: m.string[: m.start(1) - 1], PurePosixPath(location.name).name).lower()
 
 
-def _place(source: Source) -> tuple[PurePosixPath, list[str]]:
-    path = PurePosixPath(source.name)
+def _place(location: Location) -> tuple[PurePosixPath, list[str]]:
+    path = PurePosixPath(location.name)
     return path.parent, path.suffixes
 
 
-def _listing(held: list[Source]) -> str:
-    names = ", ".join(source.member or source.path.name for source in held[:10])
+def _listing(held: list[Location]) -> str:
+    names = ", ".join(location.member or location.path.name for location in held[:10])
     return f" It holds {names}." if held else " It holds no CSV, TSV, Parquet or JSON Lines file."

@@ -6,7 +6,7 @@ from typing import Literal
 
 from features.values import number_of
 
-Mark = Literal[".", ",", None]
+DecimalMark = Literal[".", ",", None]
 """A decimal mark, or None where nothing tells which it is."""
 
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
@@ -28,7 +28,7 @@ _DATES = [
 _EITHER_DATE = re.compile(r"\d\d?[-/]\d\d?[-/]\d{2,4}\b")
 
 
-def mark_of(text: str) -> Mark:
+def mark_of(text: str) -> DecimalMark:
     """The decimal mark that this cell shows beyond doubt."""
     if _EITHER.fullmatch(text):
         return None
@@ -37,7 +37,7 @@ def mark_of(text: str) -> Mark:
     return "," if "," in text and _COMMA.fullmatch(text) else None
 
 
-def plain_number(value: object, mark: Mark) -> object:
+def plain_number(value: object, mark: DecimalMark) -> object:
     """A number as people write it, "1.234,5", as a program does. Raises ValueError if it can be two."""
     if not isinstance(value, str):
         return value
@@ -59,13 +59,13 @@ def any_number(value: object) -> float:
     return number_of(plain_number(value, "," if "," in str(value) else "."))
 
 
-def mark_among(values: Iterable[object], usual: Mark) -> Mark:
+def mark_among(values: Iterable[object], usual: DecimalMark) -> DecimalMark:
     """The decimal mark of these values, unless they disagree with each other or with their table's."""
     marks = {usual, *(mark_of(value.strip()) for value in values if isinstance(value, str))} - {None}
     return marks.pop() if len(marks) == 1 else None
 
 
-def plain_text(value: object, mark: Mark) -> object:
+def plain_text(value: object, mark: DecimalMark) -> object:
     """A number in a text column has the table's decimal mark too: "315,0" is the key 315."""
     commas = mark == "," and isinstance(value, str) and _PLAIN_COMMA.fullmatch(value)
     return str(value).replace(",", ".") if commas else value

@@ -10,7 +10,7 @@ from features.errors import BadInput
 from features.rows import Integers
 from ingest.files.cells import Cells
 from ingest.files.formats import open_format
-from ingest.files.locations import Source
+from ingest.files.locations import Location
 from ingest.spellings import fold
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
@@ -24,11 +24,11 @@ def natural(name: str) -> tuple[list[str], str]:
 
 
 class Table:
-    def __init__(self, source: Source, names: Sequence[str] = (), secret: Sequence[str] = ()) -> None:
+    def __init__(self, location: Location, names: Sequence[str] = (), secret: Sequence[str] = ()) -> None:
         folded = set(map(fold, names))
-        self.name = source.name
+        self.name = location.name
         self._secret = secret
-        self._format = open_format(source, lambda cell: fold(cell) in folded)
+        self._format = open_format(location, lambda cell: fold(cell) in folded)
         # Where no known name is in it, what was taken for the header may be a row, with a secret.
         self._quotable = not secret or not folded.isdisjoint(map(fold, self._format.header))
         self._spelled: set[str] = set()

@@ -15,24 +15,22 @@ from features.profile import Profile, Schema
 from features.rows import Doubles, Integers, Mask, Rows, concatenate
 from ingest.files.cells import Cells
 from ingest.files.chunks import Chunk, ahead, in_order, rows_of, take_rows
-from ingest.files.locations import Source, find
+from ingest.files.locations import Location, find
 from ingest.files.table import Table, hashed, listed, natural
 from ingest.messages.decoder import LABEL_FIELDS
 from ingest.messages.outgoing import Outgoing, json_objects, partition_keys
-
-__all__ = ["Chunk", "Outgoing", "TransactionFile", "read_labels"]
 
 
 class TransactionFile:
     """Opening reads every id and time, so a file that is cut short or repeats an id is refused at once."""
 
     def __init__(self, path: Path, profile: Profile, identity: Path | None = None) -> None:
-        source, twin = find(path)
+        location, twin = find(path)
         twin = find(identity, "identity")[0] if identity else twin
-        self.name = source.name
+        self.name = location.name
         self.notices: list[str] = []
         self.profile = profile
-        self._table = self._open(source)
+        self._table = self._open(location)
         self._identities = self._open(twin) if twin else None
         self._check_roles(identity is not None)
         self.labelled = profile.label in self._table
@@ -89,8 +87,8 @@ class TransactionFile:
         lacks: Mask = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") != hashes
         return lacks
 
-    def _open(self, source: Source) -> Table:
-        table = Table(source, self.profile.named, self.profile.secret)
+    def _open(self, location: Location) -> Table:
+        table = Table(location, self.profile.named, self.profile.secret)
         if self.profile.blocks:
             pattern = re.compile(self.profile.blocks)
             cases = ((name, name.upper(), name.lower()) for name in table.places)
@@ -205,9 +203,9 @@ class TransactionFile:
             if time.max() < since:
                 continue
             ids = cells.ids(profile.id)
-            keys = partition_keys(cells, profile, ids)
-            sent = json_objects(cells, profile, schema, ids, time), list(map(identities.get, ids))
-            part = Outgoing(ids, time, cells.labels(profile.label), keys, *sent)
+            keys, paid = partition_keys(cells, profile, ids), json_objects(cells, profile, schema, ids, time)
+            row_ids, *sent = np.array([ids, keys, paid, list(map(identities.get, ids))], object)
+            part = Outgoing(row_ids, time, cells.labels(profile.label), *sent)
             yield part if time.min() >= since else part.take(np.flatnonzero(time >= since))
 
 

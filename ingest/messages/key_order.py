@@ -16,8 +16,8 @@ import msgspec
 
 from ingest.spellings import Spellings
 
-Values = tuple[Any, ...]
-Picked = tuple[Values, Values, Values]
+Scalars = tuple[Any, ...]
+Picked = tuple[Scalars, Scalars, Scalars]
 """A message's numbers, its texts, and its id, time and amount, as written. An absent number is NaN."""
 Reader = Callable[[bytes], Picked]
 """Raises ValueError for a message that it was not made for."""
@@ -93,5 +93,5 @@ class KeyOrder:
         return keys
 
 
-def _picker(places: Sequence[int]) -> Callable[[Values], Values]:
+def _picker(places: Sequence[int]) -> Callable[[Scalars], Scalars]:
     return itemgetter(*places) if len(places) > 1 else lambda every: tuple(every[at] for at in places)

@@ -4,13 +4,13 @@ A worker passes over the fields that its model does not read, and they may hold 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from features.profile import Profile
 from features.values import LONG, conceal, exact_code, number_of, text_of
-from ingest.messages.decoder import Document
-from ingest.spellings import fold, is_empty
+from ingest.messages.fields import Document
+from ingest.spellings import flattened, fold, is_empty
 
 MOST_COLUMNS = 5000
 _SLIPS = 0.1
@@ -38,7 +38,7 @@ class Tidier:
     def tidy(self, document: Document) -> Document:
         """Flat, in one spelling and with secrets hashed, without the id, time, label and what is missing."""
         tidied = {}
-        for spelled, value in _flat(document, ""):
+        for spelled, value in flattened(document):
             name, kind = self._columns.get(spelled) or self._learn(spelled)
             if kind == "role" or (name != spelled and (name in tidied or not is_empty(document.get(name)))):
                 continue
@@ -73,11 +73,3 @@ class Tidier:
         if name in profile.code_columns:
             return name, "code"
         return name, "text" if profile.is_text(name) or name in profile.ignored else "number"
-
-
-def _flat(document: Document, prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in document.items():
-        if type(value) is dict:
-            yield from _flat(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value

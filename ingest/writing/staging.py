@@ -27,8 +27,8 @@ def staged(target: Path) -> Iterator[Path]:
         new.parent.mkdir()
         yield new
         if device:
-            with new.open("rb") as source, target.open("wb") as sink:
-                shutil.copyfileobj(source, sink)
+            with new.open("rb") as location, target.open("wb") as sink:
+                shutil.copyfileobj(location, sink)
             return
         if new.is_dir() and place.is_dir():
             place.rename(old)
@@ -39,8 +39,3 @@ def staged(target: Path) -> Iterator[Path]:
         if old.exists() and not place.exists():
             old.rename(place)
         shutil.rmtree(stage, ignore_errors=True)
-
-
-def as_cell(text: str) -> str:
-    """Text for a CSV cell that no spreadsheet will run as a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text[:1] in ("\t", "\r") else text

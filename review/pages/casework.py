@@ -86,7 +86,7 @@ def transaction(visit: Visit) -> web.Response:
         known = queue.alert(db, id_)
     if known and not visit.form:
         return redirect(queue.View().url(f"/cases/{known['case_id']}", alert=id_))
-    record = visit.desk.namespace.record(id_)
+    record = visit.desk.namespace.records([id_])[0]
     try:
         if record is None:
             raise Missing(f"The workers have no transaction {id_}: it was never scored, or is too old.")

@@ -5,9 +5,10 @@ import time
 
 from aiohttp import web
 
-from features.clock import DAY, HOUR, span_words
+from features.catalog import fingerprint
+from features.clock import DAY, HOUR, describe_span
 from features.errors import BadInput, Failure
-from features.keys import as_fields, describe, key_of
+from features.keys import as_fields, describe_key, key_of
 from features.profile import CLIENT, Profile
 from review.store import queue, verdicts
 from review.visit import Visit, redirect
@@ -60,7 +61,7 @@ def new_entry(visit: Visit) -> web.Response:
             action="block" if action == "block" else "allow",
             key=key,
             value=key_of(profile, key, fields),
-            text=describe(profile, key, read),
+            text=describe_key(profile, key, read),
             reason=visit.text("reason"),
             author=visit.author,
             expires=time.time() + lifetime,
@@ -72,7 +73,7 @@ def new_entry(visit: Visit) -> web.Response:
         matched, out_of = lists.matches(key, entry.value)
         partial = len(fields) < len(typed)
         return form(preview={"entry": entry, "matched": matched, "out_of": out_of, "partial": partial})
-    what = f"put {entry.text} on the {action} list for {span_words(lifetime)}"
+    what = f"put {entry.text} on the {action} list for {describe_span(lifetime)}"
     case = source["case_id"] if source else None
     Control(visit.desk.namespace).catch_up()  # Before the transaction, so that an outage holds up no verdict.
     # Within the transaction, analysts take turns, and a list does not change unless the trail takes the line.
@@ -84,7 +85,7 @@ def new_entry(visit: Visit) -> web.Response:
 
 
 def _check_secret_key(visit: Visit, profile: Profile) -> None:
-    if visit.desk.namespace.summary().text("fingerprint") not in ("", profile.fingerprint):
+    if visit.desk.namespace.checkpoint().text("fingerprint") not in ("", fingerprint(profile)):
         raise BadInput(
             "The desk's FRAUDLINE_SECRET_KEY is not the workers', so this entry would never match. "
             "Start the desk with theirs."

@@ -32,7 +32,7 @@ def show_audit(visit: Visit) -> web.Response:
     return visit.render("audit.html", view=queue.View(), trail=trail, page=visit.page)
 
 
-def _download(visit: Visit, name: str, rows: Callable[[Connection], export.Rows]) -> Download:
+def _download(visit: Visit, name: str, rows: Callable[[Connection], export.CsvRows]) -> Download:
     def pieces() -> Generator[bytes, None, None]:
         with visit.desk.database.read() as db:
             yield from export.pieces(rows(db))

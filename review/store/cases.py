@@ -10,7 +10,8 @@ from sqlite3 import Connection
 from features.clock import HOUR, Clock
 from features.values import number_of
 from review.store.database import fact, one, set_fact
-from stream.messages import Alert, decode_alert
+from scoring.outputs import Alert
+from stream.messages import decode_alert
 
 BANDS = 5
 OUTCOME = """CASE

@@ -88,10 +88,13 @@ class Database:
             self._writer.close()
 
 
+def first(db: Connection, query: str, *values: object) -> sqlite3.Row | None:
+    return next(db.execute(query, values), None)
+
+
 def one(db: Connection, query: str, *values: object) -> Any:
     """The first value of the first row, or None."""
-    row = db.execute(query, values).fetchone()
-    return row[0] if row else None
+    return row[0] if (row := first(db, query, *values)) else None
 
 
 def fact(db: Connection, name: str) -> Any:

@@ -10,7 +10,7 @@ import msgspec
 
 from features.errors import BadInput
 from review.store.cases import CASE_SHIFT, OUTCOME
-from review.store.database import one
+from review.store.database import first, one
 
 PAGE = 25
 
@@ -55,10 +55,7 @@ class View(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
 
     def where(self) -> tuple[str, list[object]]:
         """A condition on the table of cases, and its values."""
-        tests: dict[str, object] = {
-            "cases.score >= ?": self.score,
-            "cases.amount >= ?": self.amount,
-        }
+        tests: dict[str, object] = {"cases.score >= ?": self.score, "cases.amount >= ?": self.amount}
         if self.q:
             # Quoted, a word is never FTS5's syntax.
             words = self.q.replace('"', " ").replace("\0", " ").split() or [""]
@@ -104,8 +101,7 @@ def following(db: Connection, view: View, case: Row) -> int | None:
 
 def case(db: Connection, id_: int) -> Row | None:
     query = "SELECT cases.*, alerts.id AS lead_id FROM cases JOIN alerts ON number = lead WHERE cases.id = ?"
-    found: Row | None = db.execute(query, (id_,)).fetchone()
-    return found
+    return first(db, query, id_)
 
 
 def alerts_of(db: Connection, case: int, page: int) -> list[Row]:
@@ -115,5 +111,4 @@ def alerts_of(db: Connection, case: int, page: int) -> list[Row]:
 
 
 def alert(db: Connection, id_: str) -> Row | None:
-    found: Row | None = db.execute(f"{_ALERTS} WHERE id = ?", (id_,)).fetchone()
-    return found
+    return first(db, f"{_ALERTS} WHERE id = ?", id_)

@@ -6,7 +6,7 @@ from sqlite3 import Connection, Row
 
 from features.errors import BadInput
 from review.store.cases import recounted, settle
-from review.store.database import one
+from review.store.database import first, one
 
 _ACTIONS = """
     SELECT actions.*, (
@@ -33,8 +33,7 @@ def latest_action(db: Connection) -> int:
 
 def action(db: Connection, id_: int) -> Row | None:
     """A line of the trail. `stands` is true for a verdict that can be undone."""
-    found: Row | None = db.execute(f"{_ACTIONS} WHERE id = ?", (id_,)).fetchone()
-    return found
+    return first(db, f"{_ACTIONS} WHERE id = ?", id_)
 
 
 def trail(db: Connection, limit: int, offset: int = 0, case: int | None = None) -> list[Row]:

@@ -3,10 +3,10 @@
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -21,11 +21,13 @@ from confluent_kafka import (
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
 from features.errors import BadInput, Failure
-from stream.errors import Unreachable
+from stream.errors import Unavailable
 from stream.settings import Settings, Topic
 
 TIMEOUT = 10.0
 Partition = tuple[str, int]
+Config = dict[str, Any]
+Client = TypeVar("Client")
 _FETCH_BYTES = 64 << 10
 
 _log = logging.getLogger("kafka")
@@ -57,7 +59,7 @@ def _read_properties(path: Path) -> Iterator[tuple[str, str]]:
             yield match[1], match[2]
 
 
-def _client(kind: Any, settings: Settings, tuning: Mapping[str, Any], fixed: Mapping[str, Any]) -> Any:
+def _client(kind: Callable[[Config], Client], settings: Settings, tuning: Config, fixed: Config) -> Client:
     """The user's file can override the tuning, but not what is fixed."""
     try:
         return kind({**tuning, **properties(settings), **fixed})
@@ -70,10 +72,9 @@ def _client(kind: Any, settings: Settings, tuning: Mapping[str, Any], fixed: Map
 def producer(settings: Settings, **fixed: Any) -> Producer:
     # The default partitioner, CRC32, disagrees with other clients.
     safe = {"enable.idempotence": True, "partitioner": "murmur2_random"}
-    made: Producer = _client(
+    return _client(
         Producer, settings, {"message.max.bytes": 100_000_000, "batch.size": 500_000}, safe | fixed
     )
-    return made
 
 
 def consumer(settings: Settings, tuning: Mapping[str, Any] | None = None, /, **fixed: Any) -> Consumer:
@@ -84,8 +85,7 @@ def consumer(settings: Settings, tuning: Mapping[str, Any] | None = None, /, **f
         "enable.auto.commit": False,
         "isolation.level": "read_committed",
     }
-    made: Consumer = _client(Consumer, settings, tuning, safe | fixed)
-    return made
+    return _client(Consumer, settings, tuning, safe | fixed)
 
 
 def bounded_consumer(settings: Settings, **fixed: Any) -> Consumer:
@@ -100,8 +100,7 @@ def bounded_consumer(settings: Settings, **fixed: Any) -> Consumer:
 
 
 def admin(settings: Settings, **fixed: Any) -> AdminClient:
-    made: AdminClient = _client(AdminClient, settings, {}, fixed)
-    return made
+    return _client(AdminClient, settings, {}, fixed)
 
 
 def reach(settings: Settings, patience: float = TIMEOUT) -> tuple[AdminClient, ClusterMetadata]:
@@ -117,19 +116,19 @@ def reach(settings: Settings, patience: float = TIMEOUT) -> tuple[AdminClient, C
         except KafkaException as error:
             client.poll(0)
             cause = next((e for e in errors[::-1] if e.code() != KafkaError._ALL_BROKERS_DOWN), error.args[0])
-        words = re.sub(r"^\S+: | \(after \d+ms in state.*", "", cause.str()).rstrip(".")
+        text = re.sub(r"^\S+: | \(after \d+ms in state.*", "", cause.str()).rstrip(".")
         if cause.code() == KafkaError._AUTHENTICATION:
             raise BadInput(
-                f"{where} refused the login: {words}. "
+                f"{where} refused the login: {text}. "
                 "Check sasl.mechanism, sasl.username and sasl.password in FRAUDLINE_KAFKA_CONFIG."
             )
-        if "certificate verify failed" in words:
+        if "certificate verify failed" in text:
             raise BadInput(
                 f"The certificate of {where} is not trusted, or is for another host name. "
                 "Name its authority's file as ssl.ca.location in FRAUDLINE_KAFKA_CONFIG."
             )
         if time.monotonic() >= deadline:
-            raise Unreachable(f"Cannot reach {where} (FRAUDLINE_KAFKA): {words}.")
+            raise Unavailable(f"Cannot reach {where} (FRAUDLINE_KAFKA): {text}.")
         wait *= 2
 
 

@@ -129,7 +129,7 @@ def log_in(client: Any) -> None:
         raise
 
 
-def failure_words(error: redis.RedisError) -> str:
+def describe_failure(error: redis.RedisError) -> str:
     """What went wrong, with no password and no transaction id."""
     if refusal := _refusal(error):
         return refusal

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping
 
-from confluent_kafka import KafkaError
+from confluent_kafka import KafkaError, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
@@ -11,7 +11,7 @@ from features.clock import DAY
 from features.errors import BadInput
 from features.profile import Profile
 from stream.clients.kafka import TIMEOUT, reach
-from stream.errors import Unreachable
+from stream.errors import Unavailable
 from stream.settings import INPUTS, TOPICS, Settings, Topic
 
 GRACE = 30 * DAY
@@ -36,14 +36,13 @@ def ensure_topics(
     missing = [topic for topic, name in names.items() if name not in cluster.topics]
     if not missing:
         return {topic: len(cluster.topics[name].partitions) for topic, name in names.items()}
-    refusals = {}
-    # The embedded broker has no controller. It makes a topic when a producer asks about it, as below.
-    if cluster.controller_id in cluster.brokers:
-        horizon = profile.horizon_seconds if profile else _USUAL_HORIZON
-        new = [_new_topic(settings, topic, horizon) for topic in missing]
-        for name, made in client.create_topics(new, request_timeout=TIMEOUT).items():
-            if (fault := made.exception()) and fault.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                refusals[name] = fault.args[0].str().rstrip(".")
+    if settings.kafka_embedded:  # It makes a topic when it is asked about it.
+        return {t: len(client.list_topics(n, timeout=TIMEOUT).topics[n].partitions) for t, n in names.items()}
+    horizon, refusals = profile.horizon_seconds if profile else _USUAL_HORIZON, {}
+    new = [_new_topic(settings, topic, horizon) for topic in missing]
+    for name, made in client.create_topics(new, request_timeout=TIMEOUT).items():
+        if (fault := made.exception()) and fault.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            refusals[name] = fault.args[0].str().rstrip(".")
     return {topic: _await_topic(client, topic, name, refusals.get(name)) for topic, name in names.items()}
 
 
@@ -62,25 +61,30 @@ def _await_topic(client: AdminClient, topic: Topic, name: str, refusal: str | No
     deadline = time.monotonic() + TIMEOUT
     while time.monotonic() < deadline:
         # Asking by name would make a real broker create the topic with its own partition count.
-        cluster = client.list_topics(timeout=TIMEOUT)
-        if name not in cluster.topics and cluster.controller_id not in cluster.brokers:
-            cluster = client.list_topics(name, timeout=TIMEOUT)
-        if (found := cluster.topics.get(name)) and found.partitions:
+        if (found := client.list_topics(timeout=TIMEOUT).topics.get(name)) and found.partitions:
             return len(found.partitions)
         if refusal:
             break
         time.sleep(0.05)
     cure = "Create it, with cleanup.policy=compact" if topic == "control" else "Create it"
-    raise Unreachable(
+    raise Unavailable(
         f"Topic {name} is missing, and Kafka would not create it: {refusal or 'timed out'}. {cure}."
     )
 
 
+def topic_ids(client: AdminClient, settings: Settings, topics: Iterable[Topic]) -> dict[str, str]:
+    """By name. Offsets alone cannot tell a topic from one that was deleted, made again and filled as far."""
+    names = [settings.topic(topic) for topic in topics]
+    if settings.kafka_embedded:
+        return dict.fromkeys(names, "")
+    described = client.describe_topics(TopicCollection(names), request_timeout=TIMEOUT)
+    return {name: str(answer.result().topic_id) for name, answer in described.items()}
+
+
 def read_configs(client: AdminClient, settings: Settings, topics: Iterable[Topic]) -> Configs:
     """The settings of these topics, leaving out those that this login may not see."""
-    cluster = client.list_topics(timeout=TIMEOUT)
     resources = {ConfigResource("topic", settings.topic(topic)): topic for topic in topics}
-    if not resources or cluster.controller_id not in cluster.brokers:  # The embedded broker has none.
+    if not resources or settings.kafka_embedded:
         return {topic: {} for topic in resources.values()}
     configs = {}
     for resource, answer in client.describe_configs(list(resources), request_timeout=TIMEOUT).items():

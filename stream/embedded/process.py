@@ -15,7 +15,6 @@ from features.errors import Failure
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 120
-STOP_SECONDS = 30
 
 
 def free_ports(count: int) -> list[int]:
@@ -49,7 +48,7 @@ def _terminate(*_: object) -> None:
 
 
 class ServerProcess:
-    """Starts again on the same port and folder after `stop` or `kill`. A `with` block starts and kills it."""
+    """Starts again on the same port and folder after `kill`. A `with` block starts and kills it."""
 
     def __init__(self, name: str, command: Sequence[str], folder: Path, port: int) -> None:
         self.name, self.command, self.folder, self.port = name, list(command), folder, port
@@ -87,15 +86,6 @@ class ServerProcess:
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, self.port)) == 0
 
-    def stop(self) -> None:
-        """A clean shutdown."""
-        try:
-            if self.process:
-                self.process.terminate()
-                self.process.wait(STOP_SECONDS)
-        finally:
-            self.kill()
-
     def kill(self) -> None:
         """A crash: what the server had not written is lost."""
         if self.process:
@@ -104,10 +94,6 @@ class ServerProcess:
             self._guard.communicate()
             self.process.wait()
             self.process = None
-
-    def restart(self) -> None:
-        self.stop()
-        self.start()
 
     def __enter__(self) -> Self:
         self.start()

@@ -61,6 +61,7 @@ def embedded_servers() -> Iterator[EmbeddedServers]:
         env = {
             "FRAUDLINE_KAFKA": kafka,
             "FRAUDLINE_KAFKA_CONFIG": str(properties),
+            "FRAUDLINE_KAFKA_EMBEDDED": "true",
             "FRAUDLINE_PARTITIONS": str(PARTITIONS),
             "FRAUDLINE_REDIS": redis.url,
         }

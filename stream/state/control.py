@@ -39,7 +39,7 @@ class Control:
     """Each method blocks, and raises an error of OUTAGES if Kafka or Redis does not answer."""
 
     def __init__(self, namespace: Namespace) -> None:
-        self._namespace, self._redis, self._key = namespace, namespace.redis, namespace.key
+        self._namespace, self._redis, self._keys = namespace, namespace.redis, namespace.keys
         self._settings = namespace.settings
         self.partition = self._settings.topic("control"), 0
 
@@ -62,14 +62,14 @@ class Control:
         self._ensure_topic()
         with closing(kafka.reader(self._settings)) as reader:
             self._redis.transaction(
-                lambda pipe: self._copy(reader, pipe), *map(self._key, (_PROMOTIONS, "lists"))
+                lambda pipe: self._copy(reader, pipe), self._keys.promotions, self._keys.lists
             )
 
     def _ensure_topic(self) -> None:
         ensure_topics(self._settings, only=["control"], patience=_PATIENCE)
 
     def _copy(self, reader: Consumer, pipe: Any) -> None:
-        copied = self._namespace.summary().text("control")
+        copied = self._namespace.checkpoint().text("control")
         end = self._offset(reader, OFFSET_END)
         if copied == str(end):
             return
@@ -82,38 +82,36 @@ class Control:
                 self._send(unsent)
         entries = {key[len(_LIST) :]: value for key, value in changes.items() if key.startswith(_LIST)}
         promotions = msgspec.json.decode(changes.get(_PROMOTIONS) or b"[]", type=list[str])
-        lacking = [id_ for id_ in promotions if not self._redis.exists(self._key(f"model:{id_}"))]
+        lacking = [id_ for id_ in promotions if not self._redis.exists(self._keys.model(id_))]
         pieces = self._read(reader, 0, end, lacking) if lacking else {}
         pipe.multi()
         for id_, entry in (self._stored_entries() | entries).items() if entries else ():
             if not entry or msgspec.json.decode(entry, type=_Expiring).expires <= time.time():
-                pipe.hdel(self._key("lists"), id_)
+                pipe.hdel(self._keys.lists, id_)
             elif id_ in entries:
-                pipe.hset(self._key("lists"), id_, entry)
+                pipe.hset(self._keys.lists, id_, entry)
         for id_ in lacking:
             with suppress(msgspec.DecodeError):  # A later rollback has dropped it, and comes next.
                 files = msgspec.msgpack.decode(b"".join(_in_order(pieces, id_)))
-                pipe.hset(self._key(f"model:{id_}"), mapping=files).zadd(
-                    self._key("models"), {id_: time.time()}
-                )
+                pipe.hset(self._keys.model(id_), mapping=files).zadd(self._keys.models, {id_: time.time()})
         if promotions:
-            pipe.unlink(self._key(_PROMOTIONS)).rpush(self._key(_PROMOTIONS), *promotions)
-        pipe.hset(self._key("state"), "control", end)
+            pipe.unlink(self._keys.promotions).rpush(self._keys.promotions, *promotions)
+        pipe.hset(self._keys.checkpoint, "control", end)
 
     def _only_in_redis(self, on_topic: Changes) -> Changes:
         unsent = {_LIST + id_: e for id_, e in self._stored_entries().items() if _LIST + id_ not in on_topic}
-        promotions = [id_.decode() for id_ in self._redis.lrange(self._key(_PROMOTIONS), 0, -1)]
+        promotions = [id_.decode() for id_ in self._redis.lrange(self._keys.promotions, 0, -1)]
         if promotions and _PROMOTIONS not in on_topic:
             unsent |= {**self._pieces(promotions), _PROMOTIONS: msgspec.json.encode(promotions)}
         return unsent
 
     def _stored_entries(self) -> dict[str, bytes]:
-        return {id_.decode(): entry for id_, entry in self._redis.hgetall(self._key("lists")).items()}
+        return {id_.decode(): entry for id_, entry in self._redis.hgetall(self._keys.lists).items()}
 
     def _pieces(self, ids: Iterable[str]) -> dict[str, bytes]:
         pieces = {}
         for id_ in ids:
-            files = self._redis.hgetall(self._key(f"model:{id_}"))
+            files = self._redis.hgetall(self._keys.model(id_))
             packed = msgspec.msgpack.encode(dict(sorted(files.items())))
             for number, start in enumerate(range(0, len(packed) if files else 0, _PIECE)):
                 pieces[f"{_MODEL}{id_}:{number}"] = packed[start : start + _PIECE]
@@ -128,10 +126,8 @@ class Control:
 
     def _read(self, reader: Consumer, start: int, end: int, models: Iterable[str] = ()) -> Changes:
         """The latest value of each key. Of the bundles' pieces, only those of `models` are kept."""
-        start, wanted = (
-            max(start, self._offset(reader, OFFSET_BEGINNING)),
-            tuple(_MODEL + id_ for id_ in models),
-        )
+        start = max(start, self._offset(reader, OFFSET_BEGINNING))
+        wanted = tuple(_MODEL + id_ for id_ in models)
         changes = {}
         for messages in kafka.read_spans(reader, {self.partition: (start, end)}):
             for message in messages:

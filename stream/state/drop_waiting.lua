@@ -1,5 +1,5 @@
 -- Drops identities and labels whose transaction has not come. Returns how many records it dropped.
--- KEYS: state, the index of waiting records, then the records. ARGV: a new stamp.
+-- KEYS: the checkpoint, the index of waiting records, then the records. ARGV: a new stamp.
 local dropped = 0
 for at = 3, #KEYS do
   -- One whose transaction has come meanwhile is no longer in the index.

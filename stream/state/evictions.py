@@ -21,12 +21,14 @@ class Evictions:
 
     def note(self) -> None:
         """Adds to the state's "evicted" any that have happened since the last look."""
-        redis, summary = self._namespace.redis, self._namespace.summary()
+        redis, checkpoint = self._namespace.redis, self._namespace.checkpoint()
         info = redis.info()
         server, count = str(info.get("run_id", "unnamed")), int(info.get("evicted_keys", 0))
-        looks = (self._server, self._count), (summary.text("server"), summary.count("evictions"))
+        looks = (self._server, self._count), (checkpoint.text("server"), checkpoint.count("evictions"))
         evicted = max((count - then for looked_at, then in looks if looked_at == server), default=0)
         with redis.pipeline() as pipe:
-            pipe.hincrby(self._namespace.key("state"), "evicted", max(evicted, 0))
-            pipe.hset(self._namespace.key("state"), mapping={"server": server, "evictions": count}).execute()
+            pipe.hincrby(self._namespace.keys.checkpoint, "evicted", max(evicted, 0))
+            pipe.hset(
+                self._namespace.keys.checkpoint, mapping={"server": server, "evictions": count}
+            ).execute()
         self._server, self._count = server, count

@@ -6,26 +6,26 @@ from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
-from features.families.frauds import KnownFraud, KnownFrauds
+from features.families.frauds import ConfirmedFraud, ConfirmedFrauds
 from features.profile import Profile
 from stream.clients.topics import GRACE
 from stream.state.namespace import Namespace
 
 _CLOCK_SAMPLE = 1001
 
-_decode = msgspec.msgpack.Decoder(list[KnownFraud]).decode
+_decode = msgspec.msgpack.Decoder(list[ConfirmedFraud]).decode
 
 
 class FraudLog:
     def __init__(self, namespace: Namespace, profile: Profile) -> None:
-        self._redis, self._key, self._profile = namespace.redis, namespace.key("frauds"), profile
-        self._known = KnownFrauds(profile)
+        self._redis, self._key, self._profile = namespace.redis, namespace.keys.frauds, profile
+        self._known = ConfirmedFrauds(profile)
         self._cursor: str | None = None
         self._room = 0
         self.loading: Callable[[], AbstractContextManager[object]] = nullcontext
         """Entered while the whole log is read, which can take a while."""
 
-    def up_to(self, last: str) -> KnownFrauds:
+    def up_to(self, last: str) -> ConfirmedFrauds:
         """The known frauds, through the entry `last` ("" for none)."""
         if last == self._cursor:
             return self._known
@@ -52,10 +52,10 @@ class FraudLog:
             frauds = [fraud for fraud in frauds if fraud.time >= oldest]
             first = next(id_ for id_, batch in entries if any(fraud.time >= oldest for fraud in batch))
             self._redis.xtrim(self._key, minid=first, approximate=False)
-        self._known = KnownFrauds(self._profile, {fraud.id: fraud for fraud in frauds}.values())
+        self._known = ConfirmedFrauds(self._profile, {fraud.id: fraud for fraud in frauds}.values())
         self._room = max(len(frauds) // 2, 10_000)
 
-    def _entries(self, first: str, last: str) -> Iterator[tuple[str, list[KnownFraud]]]:
+    def _entries(self, first: str, last: str) -> Iterator[tuple[str, list[ConfirmedFraud]]]:
         while last and (page := self._redis.xrange(self._key, first, last, count=1000)):
             yield from ((id_.decode(), _decode(fields[b"batch"])) for id_, fields in page)
             if (end := page[-1][0].decode()) == last:

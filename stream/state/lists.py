@@ -29,7 +29,7 @@ class Entry(msgspec.Struct, frozen=True):
 
 class Lists:
     def __init__(self, namespace: Namespace) -> None:
-        self._namespace, self._redis, self._key = namespace, namespace.redis, namespace.key("lists")
+        self._namespace, self._redis, self._key = namespace, namespace.redis, namespace.keys.lists
         self._stamp, self._until = "", 0.0
         self._in_force: dict[int, Listed] = {}
 
@@ -61,7 +61,7 @@ class Lists:
         if (profile := self._namespace.profile()) is None:
             return 0, 0
         with self._redis.pipeline(transaction=False) as pipe:
-            for batch in self._redis.lrange(self._namespace.key("recent"), -_MATCHED_BATCHES, -1):
+            for batch in self._redis.lrange(self._namespace.keys.recent, -_MATCHED_BATCHES, -1):
                 pipe.hget(batch.split()[0], KEYS)
             stored = b"".join(filter(None, pipe.execute()))
         keys = np.frombuffer(stored, np.int64).reshape(-1, len(profile.keys))

@@ -5,7 +5,7 @@ index, and the pages of recent inputs get room for the newer features. Lists and
 `Control` copies to its topic whatever only Redis has.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import lz4.block
@@ -13,56 +13,61 @@ import numpy as np
 
 from features.errors import Failure
 from features.families import fraud_ages
-from features.families.history import PAYMENTS, REFUNDS, WINDOWS, History, States
+from features.families.history import History
+from features.families.history_state import PAYMENTS, REFUNDS, WINDOWS, States
 from features.profile import Profile
+from features.progress import Progress
 from scoring.recent import KEYS, PAGE_ROWS
 from scoring.records import decode_record
-from stream.errors import Unreachable
+from stream.errors import Unavailable
 from stream.state.namespace import FORMAT, OLDER_FORMATS, Namespace
 
 _PAGE = 2000
 
 
-def migrate(namespace: Namespace, report: Callable[[str, float], None]) -> bool:
+def migrate(namespace: Namespace, progress: Progress) -> bool:
     """Returns whether there was anything to do. Raises Unreachable while a worker of format 2 runs."""
-    summary, profile = namespace.summary(), namespace.profile()
-    if summary.text("format") not in OLDER_FORMATS:
+    checkpoint, profile = namespace.checkpoint(), namespace.profile()
+    if checkpoint.text("format") not in OLDER_FORMATS:
         return False
     if profile is None:
-        raise Failure(f"{namespace.key('profile')} is gone, so the state cannot be read. Start a worker.")
+        raise Failure(
+            f"{namespace.keys.named('profile')} is gone, so the state cannot be read. Start a worker."
+        )
     if old := [worker.name for worker in namespace.workers() if worker.format < FORMAT]:
-        raise Unreachable(
+        raise Unavailable(
             f"The state of namespace {namespace.settings.namespace} must be migrated, and workers of the "
             f"earlier version are using it. Stop them first: {', '.join(old)}"
         )
 
     def begin(pipe: Any) -> None:
         """The earlier version refuses this format, so none of its workers can start meanwhile."""
-        if pipe.hget(namespace.key("state"), "format") != str(FORMAT).encode():
+        if pipe.hget(namespace.keys.checkpoint, "format") != str(FORMAT).encode():
             pipe.multi()
-            pipe.hset(namespace.key("state"), "format", OLDER_FORMATS[-1])
+            pipe.hset(namespace.keys.checkpoint, "format", OLDER_FORMATS[-1])
 
-    namespace.redis.transaction(begin, namespace.key("state"))
+    namespace.redis.transaction(begin, namespace.keys.checkpoint)
     done, total = 0, max(namespace.redis.dbsize(), 1)
     for keys in _pages(namespace):
         histories, records = (
-            [key for key in keys if key.startswith(namespace.key(kind).encode())] for kind in ("h:", "t:")
+            [key for key in keys if key.startswith(namespace.keys.named(kind).encode())]
+            for kind in ("h:", "t:")
         )
         if histories:
             _move_histories(namespace, profile, histories)
         if records:
             _index_waiting(namespace, records)
-        report("Migrating", min((done := done + len(keys)) / total, 1))
-    for entry in namespace.redis.lrange(namespace.key("recent"), 0, -1):
+        progress("Migrating", min((done := done + len(keys)) / total, 1))
+    for entry in namespace.redis.lrange(namespace.keys.recent, 0, -1):
         _widen_pages(namespace, profile, entry.split()[0])
-    namespace.redis.hset(namespace.key("state"), "format", FORMAT)
+    namespace.redis.hset(namespace.keys.checkpoint, "format", FORMAT)
     return True
 
 
 def _pages(namespace: Namespace) -> Iterator[list[bytes]]:
     cursor = None
     while cursor != 0:
-        cursor, keys = namespace.redis.scan(cursor or 0, match=namespace.key("[ht]:*"), count=_PAGE)
+        cursor, keys = namespace.redis.scan(cursor or 0, match=namespace.keys.named("[ht]:*"), count=_PAGE)
         yield keys
 
 
@@ -72,7 +77,7 @@ def _index_waiting(namespace: Namespace, keys: list[bytes]) -> None:
         if waiting := [key for key, record in stored if record and not decode_record(record).model]:
             now = namespace.now()
             pipe.multi()
-            pipe.zadd(namespace.key("waiting"), dict.fromkeys(waiting, now), nx=True)
+            pipe.zadd(namespace.keys.waiting, dict.fromkeys(waiting, now), nx=True)
 
     # Another process may have finished, and be scoring these very transactions.
     namespace.redis.transaction(index, *keys)
@@ -87,7 +92,7 @@ def _widen_pages(namespace: Namespace, profile: Profile, key: bytes) -> None:
     for start in range(0, count, PAGE_ROWS):
         name, rows = str(start // PAGE_ROWS), min(PAGE_ROWS, count - start)
         table = np.frombuffer(lz4.block.decompress(fields[name]), np.uint8).reshape(rows, -1)
-        more = np.full((rows, len(fraud_ages.names(profile))), np.nan, np.float32)
+        more = np.full((rows, fraud_ages.width(len(profile.keys))), np.nan, np.float32)
         pages[name] = lz4.block.compress(np.hstack([table, more.view(np.uint8)]))
     namespace.redis.hset(key, mapping=pages)
 
@@ -98,11 +103,11 @@ def _move_histories(namespace: Namespace, profile: Profile, keys: list[bytes]) -
         for key in keys:
             pipe.pttl(key)
         stored, *lifetimes = pipe.execute()
-        history = History(profile)
+        history = History(profile, profile.schema())
         states = history.pack(_converted(history, [value or b"" for value in stored]))
         for key, state, milliseconds in zip(keys, states, lifetimes, strict=True):
             if state:
-                name = namespace.key(f"k:{key.rpartition(b':')[2].decode()}")
+                name = namespace.keys.named(f"k:{key.rpartition(b':')[2].decode()}")
                 pipe.set(name, state, px=milliseconds if milliseconds > 0 else None, nx=True)
         pipe.unlink(*keys).execute()
 
@@ -124,7 +129,7 @@ def _converted(history: History, stored: list[bytes]) -> States:
         ]
     )
     old, beyond = np.array(stored, f"S{2 * layout.itemsize}").view(layout).reshape(-1, 2).T
-    states = np.zeros(len(old), history.state)
+    states = np.zeros(len(old), history.layout)
     # A lone transaction is kept as itself, which takes less room.
     for lone, kept in (
         (old, old["count"] == 1),
@@ -136,7 +141,7 @@ def _converted(history: History, stored: list[bytes]) -> States:
         events["tracked"][at, place] = np.where(lone["seen"][at], lone["means"][at], np.nan)
         states["held"][at] += 1
     at = np.flatnonzero(old["count"] > 1)
-    states["summary"][at, 0] = _summaries(old[at], history.state["summary"].base)
+    states["summary"][at, 0] = _summaries(old[at], history.layout["summary"].base)
     return states
 
 

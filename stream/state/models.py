@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from features.errors import BadInput
-from scoring.bundle import FILES, Bundle, open_files
+from scoring.bundle import FILES, Bundle, Manifest, open_files
 from stream.state.control import Control
 from stream.state.namespace import Namespace
 
@@ -19,34 +19,35 @@ PROMOTIONS = 10
 
 class Models:
     def __init__(self, namespace: Namespace) -> None:
-        self._namespace, self._redis, self._key = namespace, namespace.redis, namespace.key
+        self._namespace, self._redis, self._keys = namespace, namespace.redis, namespace.keys
         self.scorer = lru_cache(maxsize=3)(lambda id_: _scorer(self.bundle(id_)))
         """The scorer of a stored bundle. Raises BadInput if the bundle is missing or fails its checks."""
 
     def push(self, bundle: Bundle) -> None:
         id_ = bundle.manifest.id
         with self._redis.pipeline() as pipe:
-            pipe.hset(self._key(f"model:{id_}"), mapping=dict(bundle.files))
+            pipe.hset(self._keys.model(id_), mapping=dict(bundle.files))
             seconds, microseconds = self._redis.time()
-            pipe.zadd(self._key("models"), {id_: seconds + microseconds / 1e6}).execute()
+            pipe.zadd(self._keys.models, {id_: seconds + microseconds / 1e6}).execute()
         in_use = {id_, *self.promotions(), *(worker.model for worker in self._namespace.workers())}
         for old in set(list(self.pushed())[:-KEPT]) - in_use:
-            self._redis.pipeline().unlink(self._key(f"model:{old}")).zrem(self._key("models"), old).execute()
+            self._redis.pipeline().unlink(self._keys.model(old)).zrem(self._keys.models, old).execute()
 
     def pushed(self) -> dict[str, float]:
         """The stored bundles' ids, oldest first, with the epoch second of each one's latest push."""
-        return {
-            id_.decode(): at for id_, at in self._redis.zrange(self._key("models"), 0, -1, withscores=True)
-        }
+        return {id_.decode(): at for id_, at in self._redis.zrange(self._keys.models, 0, -1, withscores=True)}
 
     def promotions(self) -> list[str]:
         """The promoted ids, of which the last is in force and the one before is the way back."""
-        return [id_.decode() for id_ in self._redis.lrange(self._key("promotions"), 0, -1)]
+        return [id_.decode() for id_ in self._redis.lrange(self._keys.promotions, 0, -1)]
 
     def serving(self) -> list[str]:
         """The running workers' models, else the promoted one, else the latest pushed."""
         running = sorted({worker.model for worker in self._namespace.workers()})
         return running or [*self.pushed(), *self.promotions()][-1:]
+
+    def served_manifest(self) -> Manifest | None:
+        return self.bundle(ids[-1]).manifest if (ids := self.serving()) else None
 
     def resolve(self, start: str) -> str:
         """The id of the one stored bundle that begins so."""
@@ -58,7 +59,7 @@ class Models:
         return found[0]
 
     def bundle(self, id_: str) -> Bundle:
-        contents = self._redis.hmget(self._key(f"model:{id_}"), FILES)
+        contents = self._redis.hmget(self._keys.model(id_), FILES)
         if not any(contents):
             raise self._unknown(id_)
         return open_files(

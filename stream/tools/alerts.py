@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from scoring.outputs import Alert
 from stream.clients.kafka import read_topic
 from stream.clients.topics import ensure_topics
-from stream.messages import Alert, decode_alert
+from stream.messages import decode_alert
 from stream.settings import Settings
 
 _REMEMBERED = 200_000

@@ -1,21 +1,23 @@
 """Loads past transactions into Redis as a worker would, and publishes nothing."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from features.errors import Failure
 from features.labels import LabelFeed
+from features.progress import Progress
 from features.rows import blank_rows
 from ingest.files.chunks import resumable
 from ingest.files.transactions import TransactionFile
 from scoring.scorer import Scorer
 from scoring.step import Events, Step
-from scoring.warm_up import settle_memory
+from scoring.warm_up import collect_garbage_less
+from stream.errors import StateLost
 from stream.state.namespace import Namespace
-from stream.state.store import Rewound, Store
+from stream.state.store import Consumed, Store
 
 _BATCH = 4096
 
@@ -38,12 +40,12 @@ def backfill(
     scorer: Scorer,
     file: TransactionFile,
     feed: LabelFeed,
-    report: Callable[[str, float], None],
+    progress: Progress,
     before: float = math.inf,
 ) -> Backfilled:
     """Takes the rows before second `before`, with their labels, those still to fall due included."""
-    store, totals = Store(namespace, scorer.profile), Backfilled()
-    store.open(report)
+    store, totals = Store(namespace, scorer.profile, backfilling=True), Backfilled()
+    store.open(progress)
     nobody = blank_rows(scorer.profile.identity_schema, [])
     count = int(np.searchsorted(file.times, before))
 
@@ -60,14 +62,19 @@ def backfill(
             labels = [(rows.ids[row], report) for row, own in reports.items() for report in own]
             yield Step(scorer, Events(rows, nobody, labels))
 
-    settle_memory()
+    collect_garbage_less()
     try:
-        for outcome in store.apply_in_turn(steps()):
+        for step in steps():
+            stored = False
+            while not stored:
+                snapshot = store.read(step)
+                outcome = step.run(snapshot.state)
+                stored = store.write(snapshot, outcome, Consumed({}, {}))
             totals.new += len(outcome.decided) - outcome.repeats
             totals.seen += outcome.repeats
             totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
-            report("Backfilling", totals.rows / count)
-    except Rewound:
+            progress("Backfilling", totals.rows / count)
+    except StateLost:
         raise Failure(
             "Redis lost keys during the backfill. See `fraudline doctor`, then run it again."
         ) from None

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import msgspec
 
 from features.errors import BadInput
+from features.labels import ends_as_fraud
 from features.profile import Profile
 from stream.clients import kafka
 from stream.messages import decode_score
 from stream.settings import Settings
-from stream.tools.scratch import is_fraud, ledger, require_topics, standing_reports
+from stream.tools.scratch import require_topics, scratch_database, standing_reports
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,12 @@ def compare(champion: Settings, namespace: str, profile: Profile) -> Comparison:
     if challenger.topic("scores") == champion.topic("scores"):
         raise BadInput(f"{namespace} is the champion's own namespace. Name the challenger's.")
     require_topics(champion, [champion.topic("scores"), challenger.topic("scores")])
-    with ledger() as database:
+    with scratch_database() as database:
         _load(database, "champion", champion)
         _load(database, "challenger", challenger)
         database.execute("CREATE TABLE outcomes (id TEXT PRIMARY KEY, fraud) WITHOUT ROWID")
         for id_, reports in standing_reports(database, champion, profile, Counter()):
-            database.execute("INSERT INTO outcomes VALUES (?, ?)", (id_, is_fraud(reports)))
+            database.execute("INSERT INTO outcomes VALUES (?, ?)", (id_, ends_as_fraud(list(reports))))
         shared, listed, frauds, alerts = database.execute(
             """SELECT count(*), total(a.listed OR b.listed), total(fraud AND NOT (a.listed OR b.listed)),
                 total(a.flagged AND NOT (a.listed OR b.listed))

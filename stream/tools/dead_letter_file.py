@@ -8,7 +8,7 @@ import msgspec
 
 from features.errors import BadInput
 from stream.settings import INPUTS, Settings, Topic
-from stream.tools.dead_letters import Letter
+from stream.tools.dead_letters import DeadLetter
 
 
 class _Line(msgspec.Struct):
@@ -19,7 +19,7 @@ class _Line(msgspec.Struct):
     base64: bytes | None = None
 
 
-def letter_line(letter: Letter) -> bytes:
+def letter_line(letter: DeadLetter) -> bytes:
     """`message` is the object itself where that loses nothing, else its text. Other bytes go in `base64`."""
     head = {name: getattr(letter, name) for name in ("topic", "partition", "offset", "cause", "reason")}
     head["key"] = None if letter.key is None else letter.key.decode(errors="backslashreplace")

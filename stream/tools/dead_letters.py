@@ -10,8 +10,8 @@ from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, Message
 
 from features.errors import Failure
 from features.keys import Keys
-from features.profile import Profile, Schema
-from ingest.messages.decoder import Decoder, Rejected
+from ingest.messages.decoder import Decoder
+from ingest.messages.fields import Rejected
 from stream.clients import kafka
 from stream.clients.sender import Sender
 from stream.clients.topics import ensure_topics
@@ -22,7 +22,7 @@ _SLICE = 1000
 
 
 @dataclass(frozen=True)
-class Letter:
+class DeadLetter:
     """`topic`, `partition` and `offset` say where the original message stood."""
 
     topic: str
@@ -40,7 +40,7 @@ class Letter:
 
 def read_letters(
     settings: Settings, causes: Collection[str] = (), within: float | None = None
-) -> Iterator[Letter]:
+) -> Iterator[DeadLetter]:
     """Each letter once, however often a worker sent it. `within` keeps those of the latest seconds."""
     if (name := settings.topic("dead-letters")) not in kafka.reach(settings)[1].topics:
         raise Failure(f"There is no topic {name}. No worker has run here: check FRAUDLINE_NAMESPACE.")
@@ -54,7 +54,7 @@ def read_letters(
                     yield letter
 
 
-def _letter(message: Message) -> Letter:
+def _letter(message: Message) -> DeadLetter:
     raw: Any = message.headers() or ()
     said = {name: (value or b"").decode(errors="replace") for name, value in raw}
     try:
@@ -64,12 +64,12 @@ def _letter(message: Message) -> Letter:
     except (KeyError, ValueError):
         origin = *kafka.partition_of(message), message.offset() or 0
         cause, reason, cut_from = "foreign", "No worker wrote this message.", None
-    return Letter(
+    return DeadLetter(
         *origin, cause, reason, message.timestamp()[1] / 1000, message.key(), message.value(), cut_from
     )
 
 
-def made_whole(settings: Settings, letters: Iterable[Letter]) -> Iterator[Letter]:
+def made_whole(settings: Settings, letters: Iterable[DeadLetter]) -> Iterator[DeadLetter]:
     """The letters, with the original in place of one that was cut short wherever Kafka still has it."""
     existing = kafka.reach(settings)[1].topics.keys() & map(settings.topic, INPUTS)
     with closing(kafka.reader(settings)) as reader:
@@ -79,7 +79,7 @@ def made_whole(settings: Settings, letters: Iterable[Letter]) -> Iterator[Letter
             yield _original(reader, letter) if fetchable else letter
 
 
-def _original(reader: Consumer, letter: Letter) -> Letter:
+def _original(reader: Consumer, letter: DeadLetter) -> DeadLetter:
     where = letter.topic, letter.partition
     low, high = (kafka.offsets_at(reader, [where], end)[where] for end in (OFFSET_BEGINNING, OFFSET_END))
     if not low <= letter.offset < high:
@@ -94,36 +94,30 @@ def _original(reader: Consumer, letter: Letter) -> Letter:
     return letter
 
 
-class Checker:
-    """Reads messages as a worker would, and gives each its partition key or the reason for its rejection."""
+def check(decoder: Decoder, topic: Topic, values: Sequence[bytes | None]) -> list[str | Rejected]:
+    """Reads messages as a worker would, and gives each its Kafka key or the reason for its rejection."""
+    if topic == "labels":
+        return [_label_key(decoder, value) for value in values]
+    if topic == "identities":
+        decoded = decoder.identities(values)
+        keys = decoded.rows.ids
+    else:
+        decoded = decoder.transactions(values)
+        rows = zip(Keys(decoder.profile).fields(decoded.rows), decoded.rows.ids, strict=True)
+        keys = [fields.get(decoder.profile.partition_key, id_) for fields, id_ in rows]
+    found = dict(zip(decoded.kept, keys, strict=True)) | decoded.rejects
+    return [found[at] for at in range(len(values))]
 
-    def __init__(self, profile: Profile, schema: Schema) -> None:
-        self._transactions, self._keys = Decoder(profile, schema), Keys(profile)
-        self._identities = Decoder(profile, profile.identity_schema)
 
-    def check(self, topic: Topic, values: Sequence[bytes | None]) -> list[str | Rejected | None]:
-        if topic == "labels":
-            return list(map(self._label, values))
-        keys: Sequence[str | None]
-        if topic == "identities":
-            decoded = self._identities.identities(values)
-            keys = decoded.rows.ids
-        else:
-            decoded, column = self._transactions.transactions(values), self._keys.profile.partition_key
-            rows = zip(self._keys.fields(decoded.rows), decoded.rows.ids, strict=True)
-            keys = [fields.get(column, id_) for fields, id_ in rows]
-        found = dict(zip(decoded.kept, keys, strict=True)) | decoded.rejects
-        return [found[at] for at in range(len(values))]
-
-    def _label(self, value: bytes | None) -> str | Rejected:
-        try:
-            return self._identities.label(value)[0]
-        except Rejected as reject:
-            return reject
+def _label_key(decoder: Decoder, value: bytes | None) -> str | Rejected:
+    try:
+        return decoder.label(value)[0]
+    except Rejected as reject:
+        return reject
 
 
 def resend(
-    settings: Settings, checker: Checker, messages: Sequence[tuple[Topic, bytes | None]]
+    settings: Settings, decoder: Decoder, messages: Sequence[tuple[Topic, bytes | None]]
 ) -> dict[int, Rejected]:
     """Sends those that can now be read, and returns the others by their place. Blocks until delivery.
 
@@ -136,7 +130,7 @@ def resend(
         places = [at for at, (own, _) in enumerate(messages) if own == topic]
         for first in range(0, len(places), _SLICE):
             part = places[first : first + _SLICE]
-            for at, key in zip(part, checker.check(topic, [messages[at][1] for at in part]), strict=True):
+            for at, key in zip(part, check(decoder, topic, [messages[at][1] for at in part]), strict=True):
                 if isinstance(key, Rejected):
                     rejects[at] = key
                 else:

@@ -10,20 +10,22 @@ from typing import Literal
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END
 
-from features.clock import span_words
+from features.clock import describe_span
 from features.errors import Failure
 from features.keys import Keys
 from features.profile import column_of
-from ingest.messages.decoder import Decoder, Rejected
+from ingest.messages.decoder import Decoder
+from ingest.messages.fields import Rejected
 from scoring.bundle import Manifest, load_bundle
 from stream.clients import kafka
 from stream.clients.redis import connect, log_in
 from stream.clients.topics import CHECKED, Configs, check_configs, read_configs, retention
-from stream.errors import OUTAGES, outage_words
+from stream.errors import OUTAGES, describe_outage
 from stream.settings import INPUTS, TOPICS, Settings, Topic
-from stream.state.namespace import OLDER_FORMATS, Namespace, Summary
-from stream.tools.dead_letters import Checker
-from stream.tools.replay import served_manifest
+from stream.state.checkpoint import Checkpoint
+from stream.state.models import Models
+from stream.state.namespace import OLDER_FORMATS, Namespace
+from stream.tools.dead_letters import check
 
 _PATIENCE = 4.0
 _SAMPLE = 50
@@ -53,7 +55,7 @@ class Doctor:
         self._settings, self._bundle = settings, bundle
         self._partitions: dict[Topic, int] | None = None
         self._namespace: Namespace | None = None
-        self._summary: Summary | None = None
+        self._checkpoint: Checkpoint | None = None
         self._manifest: Manifest | None = None
         self._configs: Configs = {}
         self._running = False
@@ -68,12 +70,12 @@ class Doctor:
             "lag": self._lag,
             "messages": self._messages,
         }
-        for name, check in checks.items():
+        for name, look in checks.items():
             try:
-                findings = list(check())
+                findings = list(look())
             except OUTAGES as error:
-                service, words = outage_words(error)
-                findings = [Finding("problem", f"{words.rstrip('.')}. {_WHEN_AWAY[service]}")]
+                service, text = describe_outage(error)
+                findings = [Finding("problem", f"{text.rstrip('.')}. {_WHEN_AWAY[service]}")]
             except Failure as error:
                 findings = [Finding("problem", str(error))]
             for finding in findings or [Finding("skipped", "It needs something that is missing above.")]:
@@ -132,45 +134,44 @@ class Doctor:
 
     def _state(self) -> Findings:
         if self._namespace:
-            summary = self._summary = self._namespace.summary()
-            if summary.text("format") in OLDER_FORMATS:
+            checkpoint = self._checkpoint = self._namespace.checkpoint()
+            if checkpoint.text("format") in OLDER_FORMATS:
                 cure = "Run `fraudline migrate`, or start a worker."
                 yield Finding("warning", f"The state has an earlier format. {cure}")
-            if evicted := summary.count("evicted"):
+            if evicted := checkpoint.count("evicted"):
                 yield Finding(
                     "problem", f"Redis has evicted {evicted:,} keys. `fraudline serve` gives the cure."
                 )
-            if scored := summary.count("scored"):
-                built = f"format {summary.text('format')}, fingerprint {summary.text('fingerprint')}"
+            if scored := checkpoint.count("scored"):
+                built = f"format {checkpoint.text('format')}, fingerprint {checkpoint.text('fingerprint')}"
                 yield Finding("ok", f"{scored:,} transactions so far; {built}.")
             else:
                 cure = "Load past transactions with `fraudline backfill`."
                 yield Finding("warning", f"History is empty, so every client looks new. {cure}")
 
     def _model(self) -> Findings:
-        namespace = self._namespace if self._summary else None
+        namespace = self._namespace if self._checkpoint else None
         if self._bundle:
             self._manifest = load_bundle(self._bundle).manifest
-        elif namespace and not (manifest := served_manifest(namespace)):
+        elif namespace and not (manifest := Models(namespace).served_manifest()):
             yield Finding("warning", "The namespace has no model. Give --bundle, or push and promote one.")
         elif namespace:
             self._manifest = manifest
         if self._manifest:
             if namespace:
                 namespace.check_fits(self._manifest.profile)
-            yield Finding(
-                "ok", f"Model {self._manifest.id} is whole{', and fits the state' * bool(namespace)}."
-            )
+            fits = ", and fits the state" if namespace else ""
+            yield Finding("ok", f"Model {self._manifest.id} is whole{fits}.")
             horizon = self._manifest.profile.horizon_seconds
             for topic in INPUTS:
                 if (kept := retention(self._configs.get(topic, {}))) < horizon:
-                    cure = f"A retrain sees no more. Raise its retention.ms to {span_words(horizon)}."
+                    cure = f"A retrain sees no more. Raise its retention.ms to {describe_span(horizon)}."
                     yield Finding(
-                        "warning", f"{self._settings.topic(topic)} keeps {span_words(kept)}. {cure}"
+                        "warning", f"{self._settings.topic(topic)} keeps {describe_span(kept)}. {cure}"
                     )
 
     def _workers(self) -> Findings:
-        if not (self._namespace and self._summary):
+        if not (self._namespace and self._checkpoint):
             return
         if not (workers := self._namespace.workers()):
             yield Finding("warning", "No worker is running. Start one with `fraudline serve`.")
@@ -183,13 +184,13 @@ class Doctor:
             yield Finding("warning", f"They hold {held} of {total} partitions. {cure}")
 
     def _lag(self) -> Findings:
-        if not (self._partitions and self._summary):
+        if not (self._partitions and self._checkpoint):
             return
         with closing(kafka.reader(self._settings)) as reader:
             which = kafka.partitions(reader, map(self._settings.topic, self._partitions))
             moments = OFFSET_BEGINNING, int(time.time() - _LATE_SECONDS) * 1000, OFFSET_END
             lows, lately, highs = (kafka.offsets_at(reader, which, moment) for moment in moments)
-        stored = {partition: self._summary.offset(partition) for partition in which}
+        stored = {partition: self._checkpoint.offset(partition) for partition in which}
         applied = {p: lows[p] if offset is None else offset for p, offset in stored.items()}
         if lost := sorted({p[0] for p in which if not lows[p] <= applied[p] <= highs[p]}):
             raise Failure(
@@ -206,7 +207,7 @@ class Doctor:
     def _messages(self) -> Findings:
         if not (self._partitions and self._manifest):
             return
-        checker = Checker(self._manifest.profile, self._manifest.schema)
+        decoder = Decoder(self._manifest.profile, self._manifest.schema)
         for topic in self._partitions:
             values, name = self._latest(topic), self._settings.topic(topic)
             if topic == "transactions" and (absent := _absent_from_client(self._manifest, values)):
@@ -214,7 +215,7 @@ class Doctor:
                 yield Finding(
                     "problem", f"No recent transaction has {absent}, so clients are mistaken. {cure}"
                 )
-            rejects = [found for found in checker.check(topic, values) if isinstance(found, Rejected)]
+            rejects = [found for found in check(decoder, topic, values) if isinstance(found, Rejected)]
             if not rejects:
                 yield Finding(
                     "ok", f"The latest {len(values):,} in {name} decode." if values else f"{name} is empty."

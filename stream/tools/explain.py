@@ -26,7 +26,7 @@ def explanation(namespace: Namespace, typed: str) -> Explanation:
         id_ = text_of(typed) or typed
     except ValueError as error:
         raise BadInput(f"That is no id: {error}.") from None
-    if not ((record := namespace.record(id_)) and (profile := namespace.profile())):
+    if not ((record := namespace.records([id_])[0]) and (profile := namespace.profile())):
         raise BadInput(
             f"Namespace {namespace.settings.namespace} has no transaction {id_}. It has not been scored yet, "
             "was rejected (see `fraudline dead-letters list`), or is older than the profile's horizon."
@@ -36,10 +36,12 @@ def explanation(namespace: Namespace, typed: str) -> Explanation:
     for scorer, served in store.recall([id_], [record]):
         scored = scorer.score(served)
         if not alert:
-            known = store.frauds.up_to(namespace.summary().text("frauds"))
+            known = store.frauds.up_to(namespace.checkpoint().text("frauds"))
             (alert,) = explain(scorer, scored, known, [0], [record.decision(id_)])
         names = dict.fromkeys(source for feature in scorer.manifest.features for source in feature.sources)
-        inputs = {name: scorer.sources.value(scored.values, served.rows.words, 0, name) for name in names}
+        inputs = {
+            name: scorer.catalog.value(scored.values, served.rows.vocabulary, 0, name) for name in names
+        }
         return Explanation(**msgspec.structs.asdict(alert), against=against(scorer, scored, 0), inputs=inputs)
     if alert:
         return Explanation(**msgspec.structs.asdict(alert))

@@ -14,16 +14,18 @@ from confluent_kafka import OFFSET_BEGINNING, Message
 
 from features.clock import DAY
 from features.errors import Failure
-from features.labels import Report
+from features.labels import Report, ends_as_fraud
 from features.profile import Profile, Schema
+from features.progress import Progress
 from features.values import public_id
 from ingest.files.table import listed
-from ingest.messages.decoder import Decoded, Decoder, parse
+from ingest.messages.decoder import Decoded, Decoder
+from ingest.messages.json_format import parse
 from ingest.messages.tidying import Tidier
 from stream.clients import kafka
 from stream.messages import encode_label
 from stream.settings import INPUTS, Settings, Topic
-from stream.tools.scratch import is_fraud, ledger, require_topics, standing_reports
+from stream.tools.scratch import require_topics, scratch_database, standing_reports
 
 _TABLES = """
 CREATE TABLE transactions (id TEXT UNIQUE, time REAL, part, at, sent, fields);
@@ -43,27 +45,23 @@ class Exported:
 
 
 def export(
-    settings: Settings,
-    profile: Profile,
-    schema: Schema,
-    delay: float,
-    out: Path,
-    report: Callable[[str, float], None],
+    settings: Settings, profile: Profile, schema: Schema, delay: float, out: Path, progress: Progress
 ) -> Exported:
     """Makes the folder `out`. Messages that cannot be read as `schema` are left out, as a worker would."""
     topics = require_topics(settings, map(settings.topic, INPUTS))
     out.mkdir(mode=0o700)
-    with ledger(out) as database:
+    with scratch_database(out) as database:
         database.executescript(_TABLES)
         work = _Export(settings, profile, database, out)
-        report("Reading the topics", 0)
+        progress("Reading the topics", 0)
         if settings.topic("dead-letters") in topics:
             work.note_reused()
         # Transactions go first, so that the identities and labels sent before them are all there.
-        work.load("transactions", Decoder(profile, schema).transactions)
-        report("Reading the topics", 0.8)
-        work.load("identities", Decoder(profile, profile.identity_schema).identities)
-        report("Writing", 0)
+        decoder = Decoder(profile, schema)
+        work.load("transactions", decoder.transactions)
+        progress("Reading the topics", 0.8)
+        work.load("identities", decoder.identities)
+        progress("Writing", 0)
         work.write("labels", work.labels())
         work.write("identities", work.identities())
         work.write("transactions", work.transactions(delay))
@@ -120,7 +118,7 @@ class _Export:
     def labels(self) -> Iterator[bytes]:
         tally = self.done.tallies["labels"]
         for id_, reports in standing_reports(self._database, self._settings, self._profile, tally):
-            if is_fraud(reports):
+            if ends_as_fraud(list(reports)):
                 self._run("INSERT INTO frauds VALUES (?)", (id_,))
             # A report that gives its time outranks one that does not, and must go on doing so.
             limit = min((r.reported_at for r in reports if r.reported_at is not None), default=math.inf)
@@ -190,5 +188,5 @@ class _Export:
         firsts = dict(self._run("SELECT part, min(time) FROM transactions GROUP BY part"))
         if not firsts.keys() >= set(partitions):
             return "Some partitions have lost all of theirs."
-        whole = self._profile.clock.words(max(firsts[part] for part in partitions))
+        whole = self._profile.clock.describe(max(firsts[part] for part in partitions))
         return f"The export is whole only from {whole}."

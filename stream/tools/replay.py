@@ -14,18 +14,17 @@ from redis import RedisError
 
 from features.labels import LabelFeed, Report
 from features.profile import Profile
+from features.progress import Progress
 from ingest.files.chunks import resumable
-from ingest.files.transactions import Outgoing, TransactionFile
-from scoring.bundle import Manifest
-from scoring.records import decode_record
+from ingest.files.transactions import TransactionFile
+from ingest.messages.outgoing import Outgoing
 from stream.clients import kafka
 from stream.clients.kafka import Partition
-from stream.clients.redis import failure_words
+from stream.clients.redis import describe_failure
 from stream.clients.sender import Sender
 from stream.clients.topics import ensure_topics
 from stream.messages import encode_label
 from stream.settings import INPUTS
-from stream.state.models import Models
 from stream.state.namespace import Namespace
 
 _PATIENCE = 120.0
@@ -53,17 +52,11 @@ class Replayed:
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _Barrier:
     """The topics' ends after a slice, to be applied before any transaction at `due` or later is sent."""
 
     ends: dict[Partition, int]
     due: float
-
-
-def served_manifest(namespace: Namespace) -> Manifest | None:
-    """That of the running workers' model, else of the promoted one, else of the latest pushed."""
-    models = Models(namespace)
-    return models.bundle(ids[-1]).manifest if (ids := models.serving()) else None
 
 
 class Replay:
@@ -80,18 +73,18 @@ class Replay:
         ]
         self._sender = Sender(settings, _PATIENCE)
         self._reader = kafka.consumer(settings, **{"group.id": settings.group_id})  # It never joins.
-        self._marks: deque[_Mark] = deque()
+        self._barriers: deque[_Barrier] = deque()
         self._worker_seen = -math.inf
         self._alone = False
         self._began: tuple[float, float] | None = None
         self.totals = Replayed()
 
-    def run(self, file: TransactionFile, since: float, report: Callable[[str, float], None]) -> Replayed:
+    def run(self, file: TransactionFile, since: float, progress: Progress) -> Replayed:
         """With workers running, returns when they have published everything."""
         count = file.count - int(np.searchsorted(file.times, since))
 
-        def progress() -> None:
-            report("Replaying", self.totals.transactions / count)
+        def show_progress() -> None:
+            progress("Replaying", self.totals.transactions / count)
 
         with closing(self._reader):
             self._send_labels(file.labels_beyond(self._feed))
@@ -103,7 +96,7 @@ class Replay:
                 part, announced, due = current
                 self._await(announced)
                 for first, last in self._runs(part, due):
-                    self._send(part, first, last, due, progress)
+                    self._send(part, first, last, due, show_progress)
             ends = self._ends()
             self._await(ends)
             self._until(lambda: self._published(ends))
@@ -116,10 +109,10 @@ class Replay:
             if identity:
                 produce(self._topics["identities"], identity, id_)
                 self.totals.identities += 1
-        for row, reports in self._feed.of(part.ids, part.time, part.is_fraud).items():
+        for row, reports in self._feed.of(part.ids.tolist(), part.time, part.is_fraud).items():
             self._send_labels((part.ids[row], report) for report in reports)
             due[row] = max(min(report.reported_at or 0 for report in reports), part.time[row])
-        self.totals.seen += self._count_seen(part.ids)
+        self.totals.seen += self._count_seen(part.ids.tolist())
         ends = self._ends()
         return part, {p: end for p, end in ends.items() if p[0] != self._topics["transactions"]}, due
 
@@ -133,10 +126,9 @@ class Replay:
 
     def _count_seen(self, ids: list[str]) -> int:
         try:
-            stored = self._namespace.redis.mget([self._namespace.key(f"t:{id_}") for id_ in ids])
+            return sum(map(bool, self._namespace.records(ids)))
         except RedisError:
             return 0
-        return sum(bool(decode_record(record).model) for record in stored if record)
 
     def _runs(self, part: Outgoing, due: np.ndarray) -> Iterator[tuple[int, int]]:
         """Cuts a slice where a label of its own falls due, as that label's transaction must come first."""
@@ -151,23 +143,24 @@ class Replay:
             yield end, len(part)
 
     def _send(
-        self, part: Outgoing, first: int, last: int, due: np.ndarray, progress: Callable[[], None]
+        self, part: Outgoing, first: int, last: int, due: np.ndarray, show_progress: Callable[[], None]
     ) -> None:
-        while self._marks and (
-            len(self._marks) >= self._pace.lead or min(m.due for m in self._marks) <= part.time[last - 1]
+        while self._barriers and (
+            len(self._barriers) >= self._pace.lead
+            or min(m.due for m in self._barriers) <= part.time[last - 1]
         ):
-            self._await(self._marks.popleft().ends)
+            self._await(self._barriers.popleft().ends)
         produce, topic = self._sender.producer.produce, self._topics["transactions"]
         paced = self._pace.rate or self._pace.speed
         for row in range(first, last):
             if paced and (early := self._moment(float(part.time[row])) - time.monotonic()) > 0:
                 self._sender.confirm()
-                progress()
+                show_progress()
                 time.sleep(max(min(early, self._moment(float(part.time[row])) - time.monotonic()), 0))
             produce(topic, part.transactions[row], part.keys[row])
             self.totals.transactions += 1
-        self._marks.append(_Mark(self._ends(), float(due[first:last].min())))
-        progress()
+        self._barriers.append(_Barrier(self._ends(), float(due[first:last].min())))
+        show_progress()
 
     def _moment(self, event_time: float) -> float:
         """When the next transaction is to be sent."""
@@ -181,7 +174,7 @@ class Replay:
         return kafka.offsets_at(self._reader, self._partitions, OFFSET_END)
 
     def _await(self, ends: dict[Partition, int]) -> None:
-        self._until(lambda: self._namespace.summary().reached(ends))
+        self._until(lambda: self._namespace.checkpoint().reached(ends))
 
     def _published(self, ends: dict[Partition, int]) -> bool:
         commits = self._reader.committed(
@@ -200,7 +193,7 @@ class Replay:
                 if self._namespace.workers():
                     self._worker_seen, self._alone = time.monotonic(), False
             except RedisError as error:  # The workers wait for Redis too.
-                cause = f"{failure_words(error).rstrip('.')}. So no worker can be seen or waited for"
+                cause = f"{describe_failure(error).rstrip('.')}. So no worker can be seen or waited for"
             if time.monotonic() - self._worker_seen > _PATIENCE:
                 if not self._alone:
                     self._say(f"{cause}. Sending anyway: `fraudline serve` will score it all when it starts.")

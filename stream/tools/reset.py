@@ -59,11 +59,7 @@ def reset(namespace: Namespace, assume_unshared: bool = False) -> Cleared:
     deadline = time.monotonic() + kafka.TIMEOUT
     while existing & set(admin.list_topics(timeout=kafka.TIMEOUT).topics) and time.monotonic() < deadline:
         time.sleep(0.05)
-    count, cursor = 0, None
-    while cursor != 0:
-        cursor, keys = namespace.redis.scan(cursor or 0, match=namespace.key("*"), count=10_000)
-        count += namespace.redis.unlink(*keys) if keys else 0
-    return Cleared(count, shared, doubtful, readers.doubt)
+    return Cleared(namespace.clear(), shared, doubtful, readers.doubt)
 
 
 def _delete_group(admin: AdminClient, group: str) -> None:

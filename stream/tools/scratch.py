@@ -9,15 +9,16 @@ from itertools import groupby
 from pathlib import Path
 
 from features.errors import BadInput, Failure
-from features.labels import Report, add_report, in_force, spells, stands
+from features.labels import Report, add_report, in_force
 from features.profile import Profile
-from ingest.messages.decoder import Decoder, Rejected
+from ingest.messages.decoder import Decoder
+from ingest.messages.fields import Rejected
 from stream.clients.kafka import reach, read_topic
 from stream.settings import Settings
 
 
 @contextmanager
-def ledger(folder: Path | None = None) -> Iterator[sqlite3.Connection]:
+def scratch_database(folder: Path | None = None) -> Iterator[sqlite3.Connection]:
     with (
         tempfile.TemporaryDirectory(prefix="fraudline-", dir=folder) as scratch,
         closing(sqlite3.connect(Path(scratch) / "ledger")) as database,
@@ -35,11 +36,6 @@ def require_topics(settings: Settings, names: Iterable[str]) -> set[str]:
     for name in sorted(set(names) - topics):
         raise BadInput(f"There is no topic {name}. Check the namespace's name, and that it has been served.")
     return topics
-
-
-def is_fraud(reports: Iterable[Report]) -> bool:
-    """What the reports come to in the end."""
-    return stands(spells(list(reports), 0))
 
 
 def standing_reports(

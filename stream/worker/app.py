@@ -19,7 +19,7 @@ from stream.settings import INPUTS, Settings
 from stream.worker import metrics
 from stream.worker.health import Health
 from stream.worker.loop import Worker
-from stream.worker.maintenance import Upkeep
+from stream.worker.maintenance import Maintenance
 from stream.worker.merge import Batch
 from stream.worker.positions import Start
 from stream.worker.transport import AsFetched, BatchBoot, BatchTransport, Delivery
@@ -32,7 +32,7 @@ def serve(settings: Settings, bundle: Bundle | None, start: Start) -> None:
 
     With no bundle it follows the promoted one.
     """
-    # A batch gives up the interpreter at every read and write, and must not wait 5 ms each time for a chore.
+    # A batch gives up the interpreter at every read and write, and must not wait 5 ms each time for a timer.
     sys.setswitchinterval(0.0002)
     worker = Worker(settings, bundle, start)
     with tempfile.TemporaryDirectory(prefix="fraudline-") as folder:
@@ -57,7 +57,7 @@ async def _run(worker: Worker, settings: Settings, folder: str) -> None:
         agent_supervisor=CrashingSupervisor,
     )
     transport = app.transport = BatchTransport(app)
-    upkeep = Upkeep(worker, url)
+    maintenance = Maintenance(worker, url)
     failures: list[Failure] = []
 
     def stop() -> None:
@@ -75,12 +75,12 @@ async def _run(worker: Worker, settings: Settings, folder: str) -> None:
             delivery.following.set_result(following)
 
     @app.timer(1.0)  # type: ignore[untyped-decorator]
-    async def beat() -> None:
-        await asyncio.to_thread(upkeep.beat)
+    async def heartbeat() -> None:
+        await asyncio.to_thread(maintenance.heartbeat)
 
     @app.timer(1.0)  # type: ignore[untyped-decorator]
-    async def tend() -> None:
-        await asyncio.to_thread(upkeep.tend)
+    async def maintain() -> None:
+        await asyncio.to_thread(maintenance.maintain)
 
     _add_pages(app, worker.health)
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -88,9 +88,9 @@ async def _run(worker: Worker, settings: Settings, folder: str) -> None:
     await app.start()
     log.info("Health and metrics are at %s/healthz, /readyz and /metrics.", url)
     await app.wait(transport.drained.wait())
-    await transport.run(worker.inbox.close)
+    await transport.run(worker.consumer.close)
     await app.stop()
-    upkeep.leave()
+    maintenance.leave()
     if failures:
         raise failures[0]
     if not transport.drained.is_set():

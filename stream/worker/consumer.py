@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaError, KafkaException, Message, TopicPartition
 from redis import RedisError
@@ -14,9 +15,11 @@ from redis import RedisError
 from features.errors import Failure
 from stream.clients import kafka
 from stream.clients.kafka import Partition
+from stream.errors import StateLost
 from stream.settings import INPUTS
-from stream.state.namespace import Namespace, Summary, delivered_field
-from stream.state.store import Rewound
+from stream.state.checkpoint import Checkpoint
+from stream.state.namespace import Namespace
+from stream.state.offsets import Offsets
 from stream.worker.merge import BUFFER_BYTES, Batch, Merge, size_of
 from stream.worker.positions import Position, Start, find_positions
 
@@ -39,13 +42,23 @@ _GROUP = {
 }
 
 
+class WorkerState(Enum):
+    STARTING = auto()
+    """It has no model yet, or has not opened the state in Redis."""
+    JOINING = auto()
+    """It waits for the group to give it partitions."""
+    SUSPENDED = auto()
+    """After a rebalance, an outage or a loss: it must check the servers, and find its offsets again."""
+    RUNNING = auto()
+
+
 def _failure_of(error: KafkaError) -> Exception:
     """A consumer cannot be replaced as a producer can, since it holds the worker's place in its group."""
     return Failure(f"Kafka failed for good: {error.str()}") if error.fatal() else KafkaException(error)
 
 
-class Inbox:
-    """Used from one thread. After a rebalance or `suspend`, it polls but reads nothing until `resume`."""
+class BatchConsumer:
+    """Used from one thread. Unless it is RUNNING, it polls to stay in its group, but reads nothing."""
 
     def __init__(self, namespace: Namespace, start: Start, confirm: Callable[[], None]) -> None:
         """`confirm` comes before each commit, and raises KafkaException unless all outputs are delivered."""
@@ -54,10 +67,9 @@ class Inbox:
         self._topics = {self._settings.topic(topic): topic for topic in INPUTS}
         own = {"group.id": self._settings.group_id, "on_commit": self._on_commit, "error_cb": self._on_error}
         self._consumer = kafka.bounded_consumer(self._settings, **_GROUP, **own)
-        self.assigned: set[Partition] | None = None
-        """None until this worker has joined its group."""
-        self.positions: dict[Partition, Position] | None = None
-        """None while suspended."""
+        self.state = WorkerState.STARTING
+        self.assigned: set[Partition] = set()
+        self._positions: dict[Partition, Position] = {}
         self.ends: Mapping[Partition, int] = {}
         """What the partitions are known to hold. Any thread may replace it with fresher news."""
         self._merge, self._paused = Merge({}, self._topics), set[Partition]()
@@ -68,6 +80,7 @@ class Inbox:
         self._backfilled, self._committed, self._commit_due = 0, list[tuple[int, int]](), 0.0
 
     def subscribe(self) -> None:
+        self.state = WorkerState.JOINING
         self._consumer.subscribe(
             list(self._topics), on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
         )
@@ -77,15 +90,15 @@ class Inbox:
 
         Raises KafkaException for an error that Kafka reports among the messages.
         """
-        deadline = time.monotonic() + (0.02 if self._gate or self.positions is None else 0.25)
+        deadline = time.monotonic() + (0.25 if self.state is WorkerState.RUNNING and not self._gate else 0.02)
         wait = 0.0 if self._merge.has_waiting else deadline - time.monotonic()
         while True:
             self._receive(wait)
-            # A rebalance inside the poll leaves no positions, and what was fetched before it is read again.
-            if self.positions is None:
+            # After a rebalance inside the poll, what was fetched before it is read again.
+            if self.state is not WorkerState.RUNNING:
                 return Batch()
             batch = self._merge.take(self._settings.batch_size, self.ends)
-            self._pause(self._merge.full)
+            self._pause_only(self._merge.full)
             if batch.spans or (wait := deadline - time.monotonic()) <= 0:
                 return batch
 
@@ -108,7 +121,7 @@ class Inbox:
         if self._lost_kafka or any(self._has_new_leader(p, own[-1]) for p, own in fetched.items()):
             self._lost_kafka = False
             self.suspend()  # The log may have been cut, which `resume` finds out.
-        if self.positions is not None:
+        if self.state is WorkerState.RUNNING:
             for partition, own in fetched.items():
                 self._merge.add(partition, own)
             for partition, end in ends.items():
@@ -126,7 +139,7 @@ class Inbox:
         # The log had been checked when the backlog was measured.
         return epoch > before and (message.offset() or 0) >= self._backlog.get(partition, 0)
 
-    def _pause(self, which: set[Partition]) -> None:
+    def _pause_only(self, which: set[Partition]) -> None:
         """Stops fetching from these partitions, and goes on with all others."""
         if more := which - self._paused:
             self._consumer.pause([TopicPartition(*partition) for partition in more])
@@ -136,7 +149,6 @@ class Inbox:
 
     def resume(self) -> None:
         """Reads on from where Redis and the group agree: first the identities and labels that are waiting."""
-        assert self.assigned is not None
         positions, self._backfilled = find_positions(
             self._consumer, self._namespace, self.assigned, self._start, self._backfilled
         )
@@ -146,7 +158,7 @@ class Inbox:
             self._consumer, kafka.partitions(self._consumer, self._topics), OFFSET_END
         )
         self._gate = {p: end for p, end in self._backlog.items() if self._topics[p[0]] != "transactions"}
-        self.positions, self.ends = positions, self._backlog
+        self.state, self._positions, self.ends = WorkerState.RUNNING, positions, self._backlog
         for partition, position in positions.items():
             if position.leader_epoch is not None:
                 self._epochs[partition] = position.leader_epoch
@@ -156,9 +168,7 @@ class Inbox:
     @property
     def caught_up(self) -> bool:
         """Whether all that was waiting at the latest `resume` is done."""
-        return all(
-            p.offset >= self._backlog.get(partition, 0) for partition, p in (self.positions or {}).items()
-        )
+        return all(p.offset >= self._backlog.get(partition, 0) for partition, p in self._positions.items())
 
     @property
     def gated(self) -> bool:
@@ -167,36 +177,37 @@ class Inbox:
 
     def _read(self, which: Iterable[Partition]) -> None:
         """Not pause and seek: a fetcher that has once met an expired offset refuses every later seek."""
-        starts = {partition: (self.positions or {})[partition].offset for partition in which}
+        starts = {partition: self._positions[partition].offset for partition in which}
         self._merge = Merge(starts, self._topics)
-        self._pause(set())
+        self._pause_only(set())
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
 
     def suspend(self) -> None:
-        self.positions = None
+        if self.state is WorkerState.RUNNING:
+            self.state = WorkerState.SUSPENDED
+        self._positions = {}
         with suppress(KafkaException):
             self._read(())
 
-    def done(self, batch: Batch, summary: Summary) -> None:
-        """Call once all of a batch's outputs are sent. `summary` is from before its write."""
-        assert self.positions is not None
-        if not summary.reached(
-            {partition: position.offset for partition, position in self.positions.items()}
+    def done(self, batch: Batch, checkpoint: Checkpoint) -> None:
+        """Call once all of a batch's outputs are sent. `checkpoint` is from before its write."""
+        if not checkpoint.reached(
+            {partition: position.offset for partition, position in self._positions.items()}
         ):
-            raise Rewound
-        if summary.count("backfilled") < self._backfilled:
-            raise Rewound
-        self._backfilled = summary.count("backfilled")
+            raise StateLost
+        if checkpoint.count("backfilled") < self._backfilled:
+            raise StateLost
+        self._backfilled = checkpoint.count("backfilled")
         for partition, (_, end) in batch.spans.items():
-            self.positions[partition].offset = end
-        if self._gate and summary.reached(self._gate):
+            self._positions[partition].offset = end
+        if self._gate and checkpoint.reached(self._gate):
             self._gate = {}
-            self._read(self.positions)
+            self._read(self._positions)
         if time.monotonic() >= self._commit_due:
             self._commit(wait=False)
 
     def _commit(self, wait: bool) -> None:
-        positions = self.positions or {}
+        positions = self._positions
         standing = [(position.offset, self._backfilled) for position in positions.values()]
         if standing and (wait or standing != self._committed):
             self._confirm()
@@ -207,8 +218,7 @@ class Inbox:
             self._committed, self._commit_due = standing, time.monotonic() + _COMMIT_EVERY
             # This serves only if the group's offsets are lost, and an older one will do.
             with suppress(RedisError):
-                delivered = {delivered_field(p): position.offset for p, position in positions.items()}
-                self._namespace.redis.hset(self._namespace.key("state"), mapping=delivered)
+                Offsets(self._namespace).note_delivered({p: own.offset for p, own in positions.items()})
 
     def _on_error(self, error: KafkaError) -> None:
         self._lost_kafka |= error.code() == KafkaError._ALL_BROKERS_DOWN
@@ -218,7 +228,7 @@ class Inbox:
             self._committed = []  # So that it is sent again, even if no further message comes.
 
     def _on_assign(self, _consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self.assigned = {(p.topic, p.partition) for p in partitions}
+        self.state, self.assigned = WorkerState.SUSPENDED, {(p.topic, p.partition) for p in partitions}
         self.suspend()
         log.info("Assigned %d partitions.", len(partitions))
 
@@ -230,8 +240,8 @@ class Inbox:
         self._on_lost(consumer, partitions)
 
     def _on_lost(self, _consumer: Consumer, _partitions: list[TopicPartition]) -> None:
-        self.assigned = self.positions = None
-        self._pause(set())
+        self.state, self.assigned, self._positions = WorkerState.JOINING, set(), {}
+        self._pause_only(set())
 
     def close(self) -> None:
         """Commits and leaves the group, or gives up, since `close` can hang without a broker."""

@@ -1,44 +1,20 @@
-"""The drift window: counts of each model's latest transactions, which its workers share through Redis."""
+"""Counts what a worker scores into the drift window, and shows the window's readings as metrics."""
 
 import logging
 import threading
 from collections import deque
-from dataclasses import dataclass
 
 import numpy as np
 
-from features.clock import DAY
 from features.observed import Values
 from features.rows import Doubles
-from scoring.bundle import Manifest
-from scoring.drift import WINDOW, Cells, Reading, judge
+from scoring.drift import WINDOW, Binner, Reading
 from scoring.scorer import Scored, Scorer
+from stream.state.drift import BLOCK, add_blocks, read_window
 from stream.state.namespace import Namespace
 from stream.worker import metrics
 
 log = logging.getLogger(__name__)
-
-BLOCK = 250
-"""Transactions that are counted together. Each count fits a byte."""
-_KEEP = 7 * DAY
-_STAMP = 8
-
-
-@dataclass(frozen=True)
-class Window:
-    model: str
-    transactions: int
-    seconds_old: int | None
-    readings: list[Reading]
-
-
-def read_window(namespace: Namespace, manifest: Manifest) -> Window:
-    blocks = namespace.redis.lrange(namespace.key(f"drift:{manifest.id}"), 0, -1)
-    if not (blocks and manifest.reference):
-        return Window(manifest.id, 0, None, [])
-    counts = np.array([np.frombuffer(block, np.uint8, offset=_STAMP) for block in blocks]).sum(0, np.float64)
-    age, rows = namespace.now() - int.from_bytes(blocks[-1][:_STAMP]), BLOCK * len(blocks)
-    return Window(manifest.id, rows, age, judge(manifest.reference, counts, rows))
 
 
 class DriftWatch:
@@ -49,7 +25,7 @@ class DriftWatch:
 
     def __init__(self, scorer: Scorer, namespace: Namespace) -> None:
         self._manifest, self._namespace = scorer.manifest, namespace
-        self._cells = Cells(reference, scorer.sources) if (reference := scorer.manifest.reference) else None
+        self._binner = Binner(reference, scorer.catalog) if (reference := scorer.manifest.reference) else None
         self._lock = threading.Lock()
         self._held: deque[tuple[Values, Doubles]] = deque()
         self._rows = 0
@@ -59,8 +35,8 @@ class DriftWatch:
 
     def add(self, scored: Scored) -> None:
         with self._lock:
-            self._held.append((scored.values, scored.scores))
-            self._rows += len(scored.scores)
+            self._held.append((scored.values, scored.decisions.scores))
+            self._rows += len(scored.decisions.scores)
             while self._rows > WINDOW and self._rows - len(self._held[0][1]) >= WINDOW:
                 self._rows -= len(self._held.popleft()[1])
 
@@ -70,18 +46,15 @@ class DriftWatch:
             self._named = set()
             for gauge in (metrics.DRIFT, metrics.DRIFTED):
                 gauge.clear()
-        if not self._cells:
+        if not self._binner:
             return
-        if blocks := self._count(self._cells):
-            key, stamp = self._namespace.key(f"drift:{self._manifest.id}"), self._namespace.now()
-            with self._namespace.redis.pipeline() as pipe:
-                pipe.rpush(key, *(stamp.to_bytes(_STAMP) + block for block in blocks))
-                pipe.ltrim(key, -WINDOW // BLOCK, -1).expire(key, _KEEP).execute()
+        if blocks := self._count(self._binner):
+            add_blocks(self._namespace, self._manifest.id, blocks)
         # An idle worker looks again only to see a finding clear, which other workers' traffic may do.
         if blocks or self._named:
             self._report(read_window(self._namespace, self._manifest).readings, self._named)
 
-    def _count(self, cells: Cells) -> list[bytes]:
+    def _count(self, binner: Binner) -> list[bytes]:
         with self._lock:
             if self._rows + sum(rest.shape[1] for rest in self._rest) < BLOCK:
                 return []
@@ -90,7 +63,7 @@ class DriftWatch:
             np.concatenate(parts)[-WINDOW:]
             for parts in zip(*((values.numbers, values.codes, own) for values, own in held), strict=True)
         )
-        marks = np.hstack([*self._rest, cells.of(Values(numbers, codes), scores)]).view(np.uint8)
+        marks = np.hstack([*self._rest, binner.of(Values(numbers, codes), scores)]).view(np.uint8)
         whole = marks.shape[1] // BLOCK * BLOCK
         self._rest = [marks[:, whole:].astype(np.bool_)]
         counts = marks[:, :whole].reshape(len(marks), -1, BLOCK).sum(axis=2, dtype=np.uint8)

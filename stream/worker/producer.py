@@ -7,16 +7,17 @@ from typing import Any
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, Message
 
-from ingest.messages.decoder import Rejected
+from ingest.messages.fields import Rejected
 from scoring.records import Record
 from stream.clients import kafka
 from stream.clients.sender import Sender
 from stream.settings import Settings
+from stream.worker.stages import stage
 
 _STUB_BYTES = 512
 
 
-class Outbox:
+class OutputProducer:
     def __init__(self, settings: Settings) -> None:
         # No flush follows a batch, so its outputs must leave at once.
         self._sender = Sender(settings, kafka.TIMEOUT, **{"linger.ms": 0})
@@ -24,6 +25,7 @@ class Outbox:
         self._dead_letters = settings.topic("dead-letters")
         self._encode = msgspec.json.Encoder().encode
 
+    @stage("publish")
     def send(self, decided: Iterable[tuple[str, Record]]) -> None:
         produce, encode = self._sender.producer.produce, self._encode
         with self._afresh_on_failure():
@@ -32,12 +34,13 @@ class Outbox:
                 if record.alert:
                     produce(self._alerts, record.alert_message(), id_)
 
+    @stage("publish")
     def confirm(self, rejects: Sequence[tuple[Message, Rejected]] = ()) -> None:
         """Sends the dead letters too. Raises KafkaException if anything may not have been delivered."""
         with self._afresh_on_failure():
             self._sender.confirm()
             if rejects:
-                self._bury(rejects)
+                self._send_dead_letters(rejects)
 
     @contextmanager
     def _afresh_on_failure(self) -> Iterator[None]:
@@ -50,22 +53,22 @@ class Outbox:
             self._sender.reset()
             raise KafkaException(KafkaError(KafkaError._QUEUE_FULL, "the producer's queue is full")) from None
 
-    def _bury(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
+    def _send_dead_letters(self, rejects: Sequence[tuple[Message, Rejected]]) -> None:
         """A dead letter too large for its topic is cut short, or it would block its partition for ever."""
         for message, reject in rejects:
-            self._send_dead(message, reject, whole=True)
+            self._send_dead_letter(message, reject, whole=True)
         if not self._sender.flush():
             return
         # Refusals come by the batch, so only sending each alone shows which one is at fault.
         for message, reject in rejects:
-            self._send_dead(message, reject, whole=True)
+            self._send_dead_letter(message, reject, whole=True)
             for error, _ in self._sender.flush():
                 if error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
                     raise KafkaException(KafkaError(error.code(), f"{self._dead_letters}: {error.str()}"))
-                self._send_dead(message, reject, whole=False)
+                self._send_dead_letter(message, reject, whole=False)
                 self._sender.confirm()
 
-    def _send_dead(self, message: Message, reject: Rejected, whole: bool) -> None:
+    def _send_dead_letter(self, message: Message, reject: Rejected, whole: bool) -> None:
         headers: dict[str, Any] = {"reason": reject.reason, "cause": reject.cause, "topic": message.topic()}
         headers |= {"partition": str(message.partition()), "offset": str(message.offset())}
         value, key = message.value(), message.key()

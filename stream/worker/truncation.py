@@ -7,19 +7,12 @@ it, so Redis keeps a mark of the last message that was applied from each partiti
 from collections.abc import Mapping
 from contextlib import closing
 
-import msgspec
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from stream.clients import kafka
 from stream.clients.kafka import Partition
 from stream.settings import Settings
-
-
-class MessageMark(msgspec.Struct, frozen=True, array_like=True):
-    offset: int
-    leader_epoch: int
-    timestamp: int
-    """A broker that was restored from a copy uses an epoch twice, and then only this tells."""
+from stream.state.checkpoint import MessageMark
 
 
 def mark_of(message: Message) -> MessageMark:

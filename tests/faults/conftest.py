@@ -2,6 +2,8 @@
 
 import pytest
 
+from features.families.history import History
+from features.families.known_fraud import KnownFraud
 from scoring.bundle import load_bundle
 from tests import commands
 from tests.faults.rig import Rig
@@ -24,7 +26,7 @@ def traffic(broker, tmp_path_factory):
     options += ("--false-positive-rate", 0.05)  # So that even the first days have alerts.
     commands.run("train", folder, "--out", bundle / "bundle", *options)
     manifest = load_bundle(bundle / "bundle").manifest
-    assert manifest.uses("history") and manifest.uses("known")
+    assert manifest.uses(History) and manifest.uses(KnownFraud)
     return Traffic.of(folder, bundle / "bundle")
 
 

@@ -39,7 +39,7 @@ def kill_between_write_and_delivery(rig, events):
     victim = rig.await_outage("Message size too large")
     rig.workers.remove(victim)
     victim.end()
-    written = rig.namespace.summary().count("scored")
+    written = rig.namespace.checkpoint().count("scored")
     rig.ledger.read()
     assert written > len(rig.ledger.outputs["scores"])
     rig.limit_messages("scores", 1 << 20)
@@ -156,11 +156,11 @@ def identity_racing_its_transaction(rig, events):
 def redis_rewound(rig, events):
     rest = _begin(rig, events)
     rig.redis.save()
-    saved = rig.namespace.summary().count("scored")
+    saved = rig.namespace.checkpoint().count("scored")
     cut = len(rest) // 2
     rig.send(rest[:cut])
     rig.settle()
-    assert rig.namespace.summary().count("scored") > saved
+    assert rig.namespace.checkpoint().count("scored") > saved
     rest = _begin(rig, rest[cut:])
     rig.server.kill()
     shutil.rmtree(rig.server.folder / "appendonlydir", ignore_errors=True)

@@ -5,18 +5,17 @@ from collections import Counter
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, TopicPartition
 
-from features.families import history
-from features.families.history import History
 from features.keys import Keys
 from stream.clients import kafka
 from tests.faults.traffic import DAY
+from tests.stream.running import history_counts
 from tests.waiting import wait_for
 
 
 class Ledger:
     def __init__(self, namespace, profile, expected):
         self._namespace, self._expected = namespace, expected
-        self._keys, self._history = Keys(profile), History(profile)
+        self._keys = Keys(profile)
         self._topics = {namespace.settings.topic(name): name for name in ("scores", "alerts", "dead-letters")}
         self.reader = kafka.consumer(namespace.settings)
         self._read = dict.fromkeys(kafka.partitions(self.reader, self._topics), 0)
@@ -85,12 +84,11 @@ class Ledger:
 
     def assert_counted_once(self, histories=None):
         """Redis's count for these histories is ours. By default it is so for all, and there is no other."""
-        redis, key = self._namespace.redis, self._namespace.key
+        redis, key = self._namespace.redis, self._namespace.keys.named
         if histories is None:
             histories = list(self.counts)
             assert len(set(redis.scan_iter(key("k:*"), 10_000))) == len(histories)
-        stored = redis.mget([key(f"k:{self._hash(parts)}") for parts in histories])
-        counts = history.counts(self._history.unpack([value or b"" for value in stored])).tolist()
+        counts = history_counts(self._namespace, [key(f"k:{self._hash(parts)}") for parts in histories])
         pairs = zip(histories, counts, strict=True)
         assert [(parts, n, self.counts[parts]) for parts, n in pairs if n != self.counts[parts]] == []
 

@@ -142,7 +142,9 @@ class Rig:
 
         self.wait(lambda: len(self.members()) == len(self.workers), "the workers to share the partitions")
         self.wait(lambda: all(page(worker, "/readyz")[0] == 200 for worker in self.workers), "readiness")
-        self.wait(lambda: self.namespace.summary().reached(ends) and committed(), "the workers to catch up")
+        self.wait(
+            lambda: self.namespace.checkpoint().reached(ends) and committed(), "the workers to catch up"
+        )
         self.ledger.read()
 
     def await_outage(self, words):

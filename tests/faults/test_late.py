@@ -9,7 +9,7 @@ def causes(rig):
 
 
 def window_is_empty(rig):
-    return not list(rig.redis.scan_iter(rig.namespace.key("r:*")))
+    return not list(rig.redis.scan_iter(rig.namespace.keys.named("r:*")))
 
 
 def send(rig, events):
@@ -33,7 +33,7 @@ def test_a_late_identity_revises_the_score_until_the_window_closes_by_count(rig)
     assert alerted == {id_ for id_ in after if before[id_]["flagged"] or after[id_]["flagged"]} != set()
     rig.ledger.assert_equals_backtest(after)
 
-    oldest = [entry.split()[0] for entry in rig.redis.lrange(rig.namespace.key("recent"), 0, -1)]
+    oldest = [entry.split()[0] for entry in rig.redis.lrange(rig.namespace.keys.recent, 0, -1)]
     later = rig.next_stretch(9)
     assert len(later.transactions) > 1500
     send(rig, later.transactions)
@@ -54,7 +54,7 @@ def test_the_window_closes_by_time_but_not_while_a_worker_is_behind(rig):
     *in_time, too_late = stretch.identities
     rig.send(stretch.transactions)
     ends = rig.ends()
-    rig.wait(lambda: rig.namespace.summary().reached(ends), "the transactions to be scored")
+    rig.wait(lambda: rig.namespace.checkpoint().reached(ends), "the transactions to be scored")
     frozen.send_signal(signal.SIGSTOP)
     rig.workers.remove(frozen)
     send(rig, in_time)

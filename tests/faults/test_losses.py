@@ -34,7 +34,7 @@ def test_an_emptied_redis_stops_the_worker_until_its_backfill_is_run_again(rig):
     assert f"lost {len(past):,} backfilled transactions" in words
     assert "Run the same `fraudline backfill` again, then `fraudline serve`" in words
     assert last_words(rig, rig.spawn()) == words
-    assert rig.namespace.summary().count("scored") == 0
+    assert rig.namespace.checkpoint().count("scored") == 0
 
     rig.backfill(last_day=9)
     worker = rig.add_worker()
@@ -88,7 +88,7 @@ def test_an_emptied_redis_that_kafka_cannot_rebuild_stops_the_worker_until_it_is
     rig.deliver(rig.next_stretch())
     rig.redis.flushall()
     assert "Kafka no longer has offset 0" in last_words(rig, worker)
-    assert rig.namespace.summary().count("scored") == 0
+    assert rig.namespace.checkpoint().count("scored") == 0
 
     rig.backfill(last_day=10)
     rig.add_worker("--accept-loss")

@@ -41,7 +41,7 @@ def test_messages_written_over_a_truncated_log_are_scored(rig, running):
     rig.send(longer.mixed(rig.rng))
     rig.ends()
     worker = rig.workers[0] if running else rig.add_worker()
-    rig.wait(lambda: rig.namespace.summary().count("scored") == len(rig.ledger.sent), "every score")
+    rig.wait(lambda: rig.namespace.checkpoint().count("scored") == len(rig.ledger.sent), "every score")
     rig.settle()
     assert_all_counted_once(rig)
     assert "Kafka has lost messages" in worker.err.read_text()
@@ -75,7 +75,7 @@ def test_outputs_in_doubt_are_sent_again_however_many_aborted_offsets_follow_the
     aborting.abort_transaction(PATIENCE)
     rig.wait(lambda: rig.ends()[rig.settings.topic("transactions"), 0] > 21_000, "the abort's marker")
     worker, ends = rig.add_worker(), rig.ends()
-    rig.wait(lambda: rig.namespace.summary().reached(ends), "everything to be applied")
+    rig.wait(lambda: rig.namespace.checkpoint().reached(ends), "everything to be applied")
     rig.stop_workers()
     assert "Message size too large" in worker.err.read_text()
     rig.admin.delete_consumer_groups([rig.settings.group_id])[rig.settings.group_id].result()
@@ -93,11 +93,11 @@ def test_eviction_under_a_running_worker_stops_it_until_the_loss_is_accepted(rig
         pipe.config_set("maxmemory-policy", "volatile-lru", "maxmemory", limit).ping()
         pipe.config_set("maxmemory-policy", "noeviction", "maxmemory", 0).execute()
     assert rig.redis.info("stats")["evicted_keys"]
-    scored = rig.namespace.summary().count("scored")
+    scored = rig.namespace.checkpoint().count("scored")
     rig.send(rig.next_stretch(1).transactions)
     assert "Redis has evicted" in last_words(rig, worker)
     assert "Redis has evicted" in last_words(rig, rig.spawn())
-    assert rig.namespace.summary().count("scored") == scored
+    assert rig.namespace.checkpoint().count("scored") == scored
 
     worker = rig.add_worker("--accept-loss")
     rig.settle()
@@ -121,7 +121,7 @@ def test_a_failover_behind_one_address_is_followed(rig, tmp_path):
         rig.ledger.note((stretch := rig.next_stretch(1)).rows)
         rig.send(stretch.mixed(rig.rng))
         scored = str(len(rig.ledger.sent)).encode()
-        rig.wait(lambda: promoted.hget(rig.namespace.key("state"), "scored") == scored, "every score", 60)
+        rig.wait(lambda: promoted.hget(rig.namespace.keys.checkpoint, "scored") == scored, "every score", 60)
 
 
 def test_a_fatal_error_of_the_producer_is_an_outage_like_any_other(rig, tmp_path):
@@ -148,7 +148,7 @@ def test_a_fatal_error_of_the_producer_is_an_outage_like_any_other(rig, tmp_path
 
 def test_a_crash_ends_the_worker_with_its_own_cause(rig):
     worker, (event, *_) = rig.add_worker(), rig.next_stretch(1).transactions
-    rig.redis.set(rig.namespace.key(f"t:{event.id}"), b"not a record")
+    rig.redis.set(rig.namespace.keys.named(f"t:{event.id}"), b"not a record")
     rig.send([event])
     assert worker.wait(PATIENCE) == 1
     assert "The worker crashed" in worker.err.read_text().splitlines()[-1]
@@ -166,7 +166,9 @@ def test_identities_and_labels_whose_transaction_never_comes_are_bounded(rig):
     rig.send(stretch.identities + stretch.labels + strays + stretch.transactions)
     rig.ends()
     worker = rig.add_worker("--batch-size", 10)
-    rig.wait(lambda: len(rig.redis.keys(rig.namespace.key("t:lost-*"))) == 10, "the strays to be dropped")
+    rig.wait(
+        lambda: len(rig.redis.keys(rig.namespace.keys.named("t:lost-*"))) == 10, "the strays to be dropped"
+    )
     rig.settle()
     assert len(stretch.identities) > 10
     rig.ledger.assert_equals_backtest(event.id for event in stretch.transactions)

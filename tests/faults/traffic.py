@@ -11,7 +11,7 @@ from pyarrow import csv
 
 from tests import commands
 from tests.stream.running import backtest
-from training.synth import synthesize
+from training.synth.files import synthesize
 
 DAY = 86_400
 LABEL_DAYS = 10

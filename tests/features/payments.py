@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 
+from features.catalog import Catalog
 from features.labels import LabelFeed
-from features.observed import Sources
 from features.profile import Profile
 from ingest.messages.decoder import Decoder
 from scoring.backtest import Backtest
@@ -23,7 +23,7 @@ PROFILE = Profile(
     horizon="30d",
 )
 SCHEMA = PROFILE.schema()
-SOURCES = Sources(PROFILE, SCHEMA)
+CATALOG = Catalog(PROFILE, SCHEMA)
 
 
 def rows_of(payments):
@@ -38,10 +38,10 @@ def rows_of(payments):
 
 def features_of(payments, feed=None, cuts=()):
     """Every numeric source by name, from a backtest that takes the rows in batches cut at `cuts`."""
-    rows, backtest = rows_of(payments), Backtest(PROFILE, feed or LabelFeed(None))
+    rows, backtest = rows_of(payments), Backtest(CATALOG, feed or LabelFeed(None))
     is_fraud = np.array([fields.get("fraud", 0) for fields in payments], np.float32)
     batches = [at for at in np.split(np.arange(len(rows)), sorted(cuts)) if len(at)]
     numbers = np.vstack(
-        [SOURCES.read(backtest.observe(rows.take(at), is_fraud[at])).numbers for at in batches]
+        [CATALOG.read(backtest.observe(rows.take(at), is_fraud[at])).numbers for at in batches]
     )
-    return dict(zip(SOURCES.numbers, numbers.T, strict=True))
+    return dict(zip(CATALOG.numbers, numbers.T, strict=True))

@@ -64,7 +64,7 @@ def test_train_score_and_backfill_read_a_form_as_the_clean_file(
     assert load_bundle(train(tmp_path, *files)).files == load_bundle(bundle).files
     assert score(tmp_path, *files, "--bundle", bundle) == expected
     run(namespace_env, "backfill", *files, "--bundle", bundle)
-    records = {id_: Namespace(settings).record(id_) for id_ in expected}
+    records = {id_: Namespace(settings).records([id_])[0] for id_ in expected}
     assert {id_: (record.score, record.flagged) for id_, record in records.items()} == expected
 
 
@@ -121,10 +121,10 @@ def test_a_bad_value_late_in_the_file_says_what_has_gone_in(
 ):
     monkeypatch.setattr("ingest.files.delimited.BLOCK", 1 << 16)
     monkeypatch.setattr("stream.tools.backfill._BATCH", 1000)
-    rows = list(orders(6000))
+    rows = [row | {"paid_at": ROWS[at // 10]["paid_at"]} for at, row in enumerate(orders(6000))]
     rows[-1]["V2"], rows[-1]["V10"] = "n/a", "n/a"
     path = save(tmp_path / "late.csv", text(rows))
     with pytest.raises(BadInput, match=r'line \d+: V\d+ is "n/a".* [\d,]+ earlier transactions had') as e:
         run(namespace_env, command, path, "--bundle", bundle)
     if command == "backfill":
-        assert f" {Namespace(settings).summary().count('scored'):,} earlier" in str(e.value)
+        assert f" {Namespace(settings).checkpoint().count('scored'):,} earlier" in str(e.value)

@@ -89,10 +89,10 @@ def test_a_bundle_of_format_1_looks_long_codes_up_rounded(tmp_path):
     scorer = Scorer(Bundle(msgspec.structs.replace(bundle.manifest, format=1), bundle.files))
     (chunk,) = TransactionFile(path, scorer.profile).chunks(scorer.schema)
     values = scorer.score(
-        Backtest(scorer.profile, LabelFeed(None)).observe(chunk.rows, chunk.is_fraud)
+        Backtest(scorer.catalog, LabelFeed(None)).observe(chunk.rows, chunk.is_fraud)
     ).values
     rounded = int(np.float32(10**9).view(np.uint32)) + 1
-    assert set(values.codes[:, scorer.sources.categories.index("seller")].tolist()) == {rounded}
+    assert set(values.codes[:, scorer.catalog.categories["seller"]].tolist()) == {rounded}
 
 
 def test_the_stream_keeps_long_codes_whenever_the_identity_comes(settings, namespace_env, spawn, tmp_path):
@@ -104,7 +104,7 @@ def test_the_stream_keeps_long_codes_whenever_the_identity_comes(settings, names
     send(settings, "identities", identities[1::3])
     namespace = Namespace(settings)
     start_workers(spawn, settings, "--bundle", bundle)
-    wait_for(lambda: len(namespace.redis.keys(namespace.key("t:*"))) == 100, "the identities", 60)
+    wait_for(lambda: len(namespace.redis.keys(namespace.keys.named("t:*"))) == 100, "the identities", 60)
     send(settings, "transactions", sent, partition=0)
     wait_for(lambda: len(published(settings, "scores")) >= 300, "the first scores", 60)
     send(settings, "identities", identities[2::3])

@@ -3,6 +3,8 @@ import pytest
 from typer.testing import CliRunner
 
 from features.errors import BadInput
+from features.families.client import ClientKey
+from features.families.known_fraud import KnownFraud
 from fraudline.cli import app
 from scoring.booster import xgboost
 from scoring.bundle import MODEL, load_bundle
@@ -67,7 +69,7 @@ def test_the_paper_preset_yields_to_flags(made_up, tmp_path):
     bundle = load_bundle(tmp_path / "bundle")
     assert "(4,800 rows" in printed and "with no gap" in printed
     assert {"projection", "one-hot", "label", "frequency"} < {f.kind for f in bundle.manifest.features}
-    assert bundle.manifest.uses("key") and not bundle.manifest.uses("known")
+    assert bundle.manifest.uses(ClientKey) and not bundle.manifest.uses(KnownFraud)
     model = orjson.loads(xgboost.Booster(model_file=bytearray(bundle.files[MODEL])).save_raw("json"))
     trees = model["learner"]["gradient_booster"]["model"]["trees"]
     assert len(trees) <= 8 and max(len(tree["parents"]) for tree in trees) == 7

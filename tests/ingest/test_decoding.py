@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 
 from features.labels import Report
 from features.profile import load_profile
-from ingest.messages.decoder import MAX_BYTES, MAX_DEPTH, Decoder, Rejected
+from ingest.messages.decoder import Decoder
+from ingest.messages.fields import Rejected
+from ingest.messages.json_format import MAX_BYTES, MAX_DEPTH
 from tests.ingest import shop
 
 PROFILE = load_profile()
-DECODER = Decoder(PROFILE, PROFILE.schema(["V1", "V2", "M1", "M2", "M3"]))
+SCHEMA = PROFILE.schema(["V1", "V2", "M1", "M2", "M3"])
+DECODER = Decoder(PROFILE, SCHEMA)
 CLEAN = {
     "TransactionID": 3000001,
     "TransactionDT": 86400,
@@ -53,7 +56,7 @@ def read(decoder, message):
     return (
         {decoder.profile.id: rows.ids[0], decoder.profile.time: rows.time[0]}
         | {name: number for name, number in numbers.items() if not math.isnan(number)}
-        | {name: rows.words[token] for name, token in texts.items() if token}
+        | {name: rows.vocabulary[token] for name, token in texts.items() if token}
     )
 
 
@@ -89,10 +92,10 @@ ODD = {
 @pytest.fixture(params=["first message", "key order learnt"])
 def decoder(request):
     """A decoder takes another way once it knows its producer."""
-    decoder = Decoder(PROFILE, DECODER.schema)
+    decoder = Decoder(PROFILE, SCHEMA)
     if request.param == "key order learnt":
         decoder.transactions([sent(**dict.fromkeys(ABSENT))] * 100)
-        assert decoder._order.reader
+        assert decoder.transactions.__self__._order.reader
     return decoder
 
 
@@ -213,7 +216,7 @@ def assert_read_or_rejected(decoder, messages):
         assert sorted([*decoded.kept, *decoded.rejects]) == list(range(len(messages)))
         assert not np.isinf(decoded.rows.numbers).any()
         # What goes on to Redis and Kafka must be encodable.
-        "".join([*decoded.rows.ids, *decoded.rows.words.values()]).encode()
+        "".join([*decoded.rows.ids, *decoded.rows.vocabulary.values()]).encode()
         assert all(len(reject.reason.encode()) < 400 for reject in decoded.rejects.values())
     paid = decoder.transactions(messages).rows
     assert np.isfinite(paid.time).all() and np.isfinite(paid.amount).all()

@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
+from features.catalog import Catalog, fingerprint
 from features.errors import BadInput
 from features.keys import Keys, key_of, subject
 from features.labels import LabelFeed
-from features.observed import Sources
 from features.profile import Profile, load_profile
 from ingest.files.transactions import TransactionFile
-from ingest.messages.decoder import Decoder, parse
+from ingest.messages.decoder import Decoder
+from ingest.messages.json_format import parse
 from ingest.messages.tidying import Tidier
 from scoring.backtest import Backtest
 from scoring.records import Waiting, from_waiting
@@ -71,8 +72,8 @@ def parquet(rows, folder):
 
 def replayed(rows, folder):
     (sent,) = TransactionFile(save(folder / "t.csv", text(rows)), PROFILE).messages()
-    assert sent.keys == [b"%d" % (row["card"] or row["id"]) for row in rows]
-    return from_messages(sent.transactions)
+    assert sent.keys.tolist() == [b"%d" % (row["card"] or row["id"]) for row in rows]
+    return from_messages(sent.transactions.tolist())
 
 
 def exported(rows, folder):
@@ -106,33 +107,33 @@ def test_neighbouring_long_codes_stay_apart(start, way, tmp_path):
     rows, keys = WAYS[way](payments(codes), tmp_path), Keys(PROFILE)
     fields = keys.fields(rows)
     assert fields == [dict.fromkeys(COLUMNS, str(code)) if code else {} for code in codes]
-    for column in Sources(PROFILE, SCHEMA).read(observed(rows)).codes.T.tolist():
+    for column in Catalog(PROFILE, SCHEMA).read(observed(rows)).codes.T.tolist():
         assert [column.index(code) for code in column] == [0, 1, 2, 0, 4]
     listed = [[key_of(PROFILE, name, own) for name in PROFILE.keys] for own in fields[:4]]
     assert listed == keys.of(rows)[:4].tolist()
 
 
 def observed(rows):
-    return Backtest(PROFILE, LabelFeed(None)).observe(rows, np.zeros(len(rows), np.float32))
+    return Backtest(Catalog(PROFILE, SCHEMA), LabelFeed(None)).observe(rows, np.zeros(len(rows), np.float32))
 
 
 @pytest.mark.parametrize("code", [12345678, 1234567891])
 def test_a_reason_gives_every_digit_of_a_code(code):
-    rows, sources = from_messages([json.dumps(payments([code])[0]).encode()]), Sources(PROFILE, SCHEMA)
-    value = sources.value(sources.read(observed(rows)), rows.words, 0, "seller")
-    assert sources.words("seller", value, {}) == f"seller is {code}"
+    rows, catalog = from_messages([json.dumps(payments([code])[0]).encode()]), Catalog(PROFILE, SCHEMA)
+    value = catalog.value(catalog.read(observed(rows)), rows.vocabulary, 0, "seller")
+    assert catalog.family_of["seller"].describe("seller", value, {}) == f"seller is {code}"
 
 
 def test_short_codes_keep_the_hashes_that_stored_state_has():
     profile = load_profile()
-    assert profile.fingerprint == "43ff3f96df7b912d"
+    assert fingerprint(profile) == "43ff3f96df7b912d"
     assert key_of(profile, "client", {"card1": "16777215", "day-D1": "3"}) == 3997831032923735865
 
 
 def test_an_identity_stored_without_long_codes_still_opens():
     stored = msgspec.msgpack.encode([b"", ["phone"]])
     rows = from_waiting([msgspec.msgpack.decode(stored, type=Waiting)], PAYMENTS.identity_schema)
-    assert list(rows.words.values()) == ["phone"]
+    assert list(rows.vocabulary.values()) == ["phone"]
 
 
 @pytest.mark.parametrize("column", ["id", *COLUMNS])

@@ -17,7 +17,7 @@ SHOP = profile()
 
 
 def plain(rows):
-    words = [[rows.words.get(token) for token in row] for row in rows.tokens.tolist()]
+    words = [[rows.vocabulary.get(token) for token in row] for row in rows.tokens.tolist()]
     return rows.ids, rows.time.tolist(), rows.amount.tolist(), rows.numbers.tobytes(), words
 
 
@@ -27,7 +27,10 @@ def chunks(file, profile=SHOP, size=16):
 
 
 def everything(file):
-    sent = [(m.ids, m.time.tolist(), m.keys, m.transactions, m.identities) for m in file.messages(size=16)]
+    sent = [
+        [column.tolist() for column in (m.ids, m.time, m.keys, m.transactions, m.identities)]
+        for m in file.messages(size=16)
+    ]
     return file.count, file.columns, file.labelled, file.times.tolist(), file.notices, chunks(file), sent
 
 
@@ -43,7 +46,7 @@ def test_a_clean_file_gives_its_values(clean):
     rows = chunk.rows
 
     def words(column):
-        return [rows.words.get(token) for token in rows.token(column).tolist()]
+        return [rows.vocabulary.get(token) for token in rows.token(column).tolist()]
 
     assert rows.ids == [str(row["order_id"]) for row in ROWS]
     assert rows.time.tolist() == [row["paid_at"].replace(tzinfo=UTC).timestamp() for row in ROWS]
@@ -96,7 +99,7 @@ def test_kaggles_zip_and_folder_give_the_training_pair(clean, tmp_path):
 def test_a_file_named_inside_a_zip_brings_its_own_identities(tmp_path):
     file = TransactionFile(save(tmp_path / "all.zip", zipped(KAGGLE)) / "test_transaction.csv", SHOP)
     (sent,) = file.messages()
-    assert sent.identities == [b'{"order_id":1003,"id_01":-5.5,"device":"iOS"}', None]
+    assert sent.identities.tolist() == [b'{"order_id":1003,"device":"iOS","id_01":-5.5}', None]
 
 
 def test_an_exported_folder_reads_back(clean, tmp_path):
@@ -134,7 +137,7 @@ def replayed(file, profile):
     """The rows that a worker makes of the file's messages."""
     schema = profile.schema(file.columns)
     (sent,) = file.messages(size=file.count)
-    rows = Decoder(profile, schema).transactions(sent.transactions).rows
+    rows = Decoder(profile, schema).transactions(sent.transactions.tolist()).rows
     late = Decoder(profile, profile.identity_schema).identities([m for m in sent.identities if m]).rows
     rows.join([at for at, message in enumerate(sent.identities) if message], late)
     return plain(rows)
@@ -191,7 +194,7 @@ def test_cutting_columns_out_of_a_large_block_changes_nothing(ending, made_up, t
 def test_messages_hold_neither_the_label_nor_ignored_nor_missing_values(clean):
     (sent,) = clean.messages(since=clean.times[10])
     assert sent.ids[0] == "1010"
-    assert sent.keys == [b"%d" % (row["customer"] or row["order_id"]) for row in ROWS[10:]]
+    assert sent.keys.tolist() == [b"%d" % (row["customer"] or row["order_id"]) for row in ROWS[10:]]
     for message, row in zip(sent.transactions, ROWS[10:], strict=True):
         assert json.loads(message).keys() == {k for k, v in row.items() if v is not None} - {"fraud", "note"}
 
@@ -201,8 +204,8 @@ def test_a_secret_is_concealed_in_rows_and_keys_but_sent_to_the_worker(tmp_path,
     own, card = profile(secret=["customer"]), "4111111111111111111"
     file = TransactionFile(save(tmp_path / "t.csv", text([ROWS[0] | {"customer": card}])), own)
     (chunk,), (sent,) = file.chunks(own.schema()), file.messages()
-    assert card not in chunk.rows.words.values()
-    assert sent.keys == [conceal(card).encode()]
+    assert card not in chunk.rows.vocabulary.values()
+    assert sent.keys.tolist() == [conceal(card).encode()]
     assert json.loads(sent.transactions[0])["customer"] == card
     assert replayed(file, own) == chunks(file, own)[0][:-1]
 

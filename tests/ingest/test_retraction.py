@@ -8,7 +8,8 @@ from features.errors import BadInput
 from features.labels import LabelFeed, Report
 from features.profile import Profile
 from ingest.files.transactions import TransactionFile, read_labels
-from ingest.messages.decoder import Decoder, Rejected
+from ingest.messages.decoder import Decoder
+from ingest.messages.fields import Rejected
 
 PROFILE = Profile(id="id", time="at", amount="sum", label="fraud", partition_key="card", client=("card",))
 DECODER = Decoder(PROFILE, PROFILE.schema())

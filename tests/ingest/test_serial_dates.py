@@ -27,7 +27,10 @@ def test_a_draft_reads_serial_dates_as_days_in_files_and_messages(tmp_path):
     file = TransactionFile(path, profile)
     assert file.times.tolist() == seconds
     (sent,) = file.messages()
-    assert Decoder(profile, profile.schema()).transactions(sent.transactions).rows.time.tolist() == seconds
+    assert (
+        Decoder(profile, profile.schema()).transactions(sent.transactions.tolist()).rows.time.tolist()
+        == seconds
+    )
 
 
 @pytest.mark.parametrize("time_format", ["seconds", "epoch", "epoch_ms"])

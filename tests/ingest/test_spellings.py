@@ -36,7 +36,7 @@ def spelled(fields, spell):
 def test_any_spelling_reads_alike_whichever_is_usual(usual):
     own = decoder()
     own.transactions([spelled(ORDER, usual)] * 50)
-    assert own._order.reader(spelled(ORDER, usual))
+    assert own.transactions.__self__._order.reader(spelled(ORDER, usual))
     for spell in [*SPELLINGS, str] * 2:
         assert read(own, spelled(ORDER, spell)) == EXPECTED
         own.transactions([spelled(ORDER, spell)] * 50)

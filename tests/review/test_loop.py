@@ -31,7 +31,8 @@ class Shop:
             self.writer.produce(self.settings.topic("transactions"), json.dumps(event), row["card1"])
         self.writer.flush()
         return [
-            wait_for(lambda r=row: self.namespace.record(r["TransactionID"]), "a score", 180) for row in rows
+            wait_for(lambda r=row: self.namespace.records([r["TransactionID"]])[0], "a score", 180)
+            for row in rows
         ]
 
     def repeat(self, id_, new_id):
@@ -43,7 +44,7 @@ class Shop:
         """`fraud` is None for a verdict that was undone."""
 
         def standing():
-            return [report.fraud for report in in_force(self.namespace.record(id_).reports or [])]
+            return [report.fraud for report in in_force(self.namespace.records([id_])[0].reports or [])]
 
         wait_for(lambda: standing() == ([] if fraud is None else [fraud]), "the label")
 

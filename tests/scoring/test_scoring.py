@@ -20,9 +20,9 @@ def test_a_row_scores_the_same_alone_as_in_any_batch(made_up, bundle_path):
     file = TransactionFile(made_up, scorer.profile)
 
     def scores(size):
-        backtest, found = Backtest(scorer.profile, LabelFeed(3600)), []
+        backtest, found = Backtest(scorer.catalog, LabelFeed(3600)), []
         for chunk in file.chunks(scorer.schema, size):
-            found += scorer.score(backtest.observe(chunk.rows, chunk.is_fraud)).scores.tolist()
+            found += scorer.score(backtest.observe(chunk.rows, chunk.is_fraud)).decisions.scores.tolist()
             if len(found) >= 700:
                 return found[:700]
 

@@ -14,7 +14,7 @@ try:
         raise Failure(f"{NO_REAL_KAFKA}. `make demo` needs neither.")
     print(f"Starting Kafka and Redis ({kind})…", file=sys.stderr)
     with suppress(KeyboardInterrupt), running_servers(kind) as servers:
-        print(f"export FRAUDLINE_KAFKA={servers.kafka}\nexport FRAUDLINE_REDIS={servers.redis}", flush=True)
+        print(*(f"export {name}={value}" for name, value in servers.env.items()), sep="\n", flush=True)
         print(
             "Paste those lines in another shell. Ctrl-C stops the servers and drops their data.",
             file=sys.stderr,

@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 
+from features.families.history import History
 from stream.clients.kafka import read_topic
 from stream.clients.topics import ensure_topics
 from stream.state.namespace import Namespace
@@ -70,3 +71,11 @@ def assert_stream_equals(settings, expected):
     )
     assert {id_ for id_, output in scores.items() if output["flagged"]} == flagged
     assert latest(published(settings, "alerts")).keys() == flagged
+
+
+def history_counts(namespace, keys=None):
+    """How many transactions the history at each of these Redis keys holds, or at every one."""
+    profile, keys = namespace.profile(), keys or namespace.redis.keys(namespace.keys.named("k:*"))
+    stored = [state or b"" for state in namespace.redis.mget(keys)]
+    states = History(profile, profile.schema()).unpack(stored)
+    return (states["held"] + states["summary"]["count"][:, 0]).tolist()

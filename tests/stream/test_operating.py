@@ -18,7 +18,9 @@ from stream.clients.topics import ensure_topics
 from stream.embedded.process import free_ports
 from stream.embedded.servers import RedisServer
 from stream.settings import Settings
-from stream.state.namespace import Namespace, offset_field
+from stream.state.checkpoint import offset_field
+from stream.state.keys import RedisKeys
+from stream.state.namespace import Namespace
 from stream.tools.doctor import Doctor
 from stream.tools.reset import own_topics, reset
 from stream.worker import metrics
@@ -82,7 +84,7 @@ def test_a_secret_stays_hidden_and_reset_clears_only_its_namespace(
         tables = [arrays[name].tolist() for name in arrays]
     outputs = messages(settings, "alerts") + messages(settings, "scores")
     places = {
-        "Redis": everything_in(namespace.redis, namespace.key("*")),
+        "Redis": everything_in(namespace.redis, namespace.keys.named("*")),
         "the bundle and its report": [tables, [p.read_bytes() for p in bundle.parent.rglob("*.*")]],
         "alerts and scores": [(message.key(), message.value()) for message in outputs],
         "headers": [letter.headers() for letter in messages(settings, "dead-letters")],
@@ -99,15 +101,17 @@ def test_a_secret_stays_hidden_and_reset_clears_only_its_namespace(
 
     neighbour = settings.model_copy(update={"namespace": f"{settings.namespace}.eu", "partitions": 1})
     ensure_topics(neighbour)
-    namespace.redis.set(neighbour.key("state"), "kept", ex=600)
+    namespace.redis.set(RedisKeys(neighbour.namespace).named("state"), "kept", ex=600)
     refused = cli("reset", "--yes", env=shared, check=False)
     assert refused.returncode == 1 and "Stop the namespace's workers" in refused.stderr
     worker.terminate()
     assert worker.wait(60) == 0
     assert cli("reset", input="n\n", env=shared, check=False).returncode == 1
-    assert namespace.summary().count("scored") == 6000
+    assert namespace.checkpoint().count("scored") == 6000
     cli("reset", input="y\n", env=shared)
-    assert namespace.redis.keys(f"{settings.namespace}*") == [neighbour.key("state").encode()]
+    assert namespace.redis.keys(f"{settings.namespace}*") == [
+        RedisKeys(neighbour.namespace).named("state").encode()
+    ]
     left = {name for name in kafka.reach(settings)[1].topics if name.startswith(settings.namespace)}
     assert left == {*own_topics(neighbour), settings.topic("labels")}
 
@@ -116,7 +120,7 @@ def test_a_secret_stays_hidden_and_reset_clears_only_its_namespace(
     producer.produce(settings.topic("transactions"), dumps(payment))
     producer.flush()
     assert [score["id"] for score in wait_for(lambda: published(settings, "scores"), "a score")] == [1]
-    assert namespace.summary().count("scored") == 1
+    assert namespace.checkpoint().count("scored") == 1
 
 
 @pytest.mark.parametrize(
@@ -136,10 +140,10 @@ def test_an_unfit_bundle_is_refused_at_start(settings, cli, bundle_path, tmp_pat
 
 def test_state_of_an_unknown_format_is_refused_and_left_alone(settings, cli, bundle_path):
     namespace = Namespace(settings)
-    namespace.redis.hset(namespace.key("state"), "format", 99)
+    namespace.redis.hset(namespace.keys.checkpoint, "format", 99)
     done = cli("serve", "--bundle", bundle_path, check=False, timeout=60)
     assert done.returncode == 2 and "state of format version 99" in done.stderr.splitlines()[-1]
-    assert namespace.redis.keys(namespace.key("*")) == [namespace.key("state").encode()]
+    assert namespace.redis.keys(namespace.keys.named("*")) == [namespace.keys.checkpoint.encode()]
     assert re.search("problem state: .*version 99", findings(settings))
 
 
@@ -189,7 +193,7 @@ def test_doctor_finds_a_misspelt_field_a_backlog_a_gap_and_foreign_history(setti
 
     namespace, admin, start = Namespace(settings), kafka.admin(settings), TopicPartition(topic, 0, 30)
     namespace.redis.hset(
-        namespace.key("state"), mapping={offset_field((topic, 0)): 10, "fingerprint": "other"}
+        namespace.keys.checkpoint, mapping={offset_field((topic, 0)): 10, "fingerprint": "other"}
     )
     admin.delete_records([start])[start].result()
     found = findings(settings, bundle_path)

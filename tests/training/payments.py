@@ -56,6 +56,7 @@ def trained_on(frame, folder, profile=PROFILE, **choices):
 
 def backtest(bundle, file, delay):
     """Every row's score, by the path that `score` takes."""
-    scorer, past = Scorer(bundle), Backtest(bundle.manifest.profile, LabelFeed(delay))
+    scorer = Scorer(bundle)
+    past = Backtest(scorer.catalog, LabelFeed(delay))
     chunks = file.chunks(scorer.schema, size=700)
-    return np.concatenate([scorer.score(past.observe(c.rows, c.is_fraud)).scores for c in chunks])
+    return np.concatenate([scorer.score(past.observe(c.rows, c.is_fraud)).decisions.scores for c in chunks])

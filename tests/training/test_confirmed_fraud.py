@@ -8,9 +8,8 @@ import pandas as pd
 import pytest
 
 from features.clock import DAY
-from features.encoders import Encoder
-from features.families.frauds import KnownFraud, pack_links
-from features.labels import Spell
+from features.families.frauds import ConfirmedFraud, pack_links
+from features.labels import Interval
 from scoring.scorer import Scorer
 from tests.training.payments import PROFILE, opened, trained_on
 from training.candidates import prepare
@@ -60,15 +59,15 @@ def test_a_confirmed_fraud_never_lowers_its_clients_scores(struck_once, choices)
     data, random = struck_once, np.random.default_rng(1)
     recipe = Recipe(trees=40, **choices)
     bundle = fit_bundle(prepare(data, recipe, quiet), quiet, refit=True)
-    forest, encoder = Scorer(bundle).forest, Encoder(data.sources, bundle.manifest.features, bundle.tables)
+    forest, encoder = Scorer(bundle).forest, data.catalog.encoder(bundle.manifest.features, bundle.tables)
     rows, links = np.flatnonzero(data.time > 50 * DAY), pack_links(data.keys)
 
     def margins(frauds):
         return forest.margins(data.encode(encoder, rows, data.known(frauds, rows)))
 
     def confirmed(row):
-        spell = Spell(data.time[row] + 1, math.inf, True)
-        return KnownFraud(f"added {row}", data.time[row], data.amount[row], links[row], [spell])
+        interval = Interval(data.time[row] + 1, math.inf, True)
+        return ConfirmedFraud(f"added {row}", data.time[row], data.amount[row], links[row], [interval])
 
     earlier = np.flatnonzero(data.time < 50 * DAY)
     for frauds in ([], data.frauds(recipe.feed)):

@@ -7,7 +7,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 from features.errors import BadInput
-from training.synth import files, synthesize
+from training.synth import files
+from training.synth.files import synthesize
 
 NAMES = "train_transaction.csv", "train_identity.csv"
 
@@ -50,8 +51,8 @@ def test_v_columns_come_in_blocks_of_correlated_subsets(rows):
 
 def test_the_first_weeks_are_like_the_last(rows):
     thirds = rows.groupby((rows.day - 1) // 30)[["isFraud", "D1", "C13", "TransactionAmt"]]
-    for figures in thirds.mean(), thirds.size():
-        assert np.all(figures.max() < 1.25 * figures.min())
+    for metrics in thirds.mean(), thirds.size():
+        assert np.all(metrics.max() < 1.25 * metrics.min())
 
 
 def test_fraud_runs_in_episodes_that_outlast_a_week(rows):

@@ -63,10 +63,10 @@ def test_flipping_labels_not_yet_reported_changes_no_score(frame, trained, tmp_p
 
 def test_labels_help_and_their_absence_does_no_harm(frame, trained, tmp_path):
     plain = trained_on(frame, tmp_path, train_until=40, without=frozenset({"labels"}))
-    figures, auc = trained.evaluation.figures, plain.evaluation.figures["all"].auc.value
+    metrics, auc = trained.evaluation.metrics, plain.evaluation.metrics["all"].auc.value
     assert plain.bundle.manifest.label_delay is None
-    assert figures["all"].auc.value > auc + 0.05
-    assert figures["no_feed"].auc.value > auc - 0.03
+    assert metrics["all"].auc.value > auc + 0.05
+    assert metrics["no_feed"].auc.value > auc - 0.03
 
 
 def test_a_bundle_needs_only_the_columns_that_its_features_read(frame, tmp_path):

@@ -7,19 +7,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import get_args
 
-import numpy as np
 from sklearn.ensemble import RandomForestClassifier
+from tabulate import tabulate
 
 from features.errors import BadInput
+from features.families.history import History
+from features.families.known_fraud import KnownFraud
+from features.progress import Progress
 from features.rows import Doubles, Floats, Integers
-from scoring.decision import Policy
+from scoring.decision import Decisions, as_scores, decide
 from scoring.scorer import Scorer
 from training.candidates import Prepared, prepare
 from training.dataset import Dataset
-from training.evaluation.metrics import Figures, Tested, measure
+from training.evaluation.held_out import as_tested
+from training.evaluation.metrics import Metrics, Tested, measure
 from training.examples import examples_of
-from training.methods.names import Encoding, Imbalance, Reduction, Report, Selection
-from training.recipe import FAMILIES, Recipe
+from training.methods.names import Encoding, Imbalance, Reduction, Selection
+from training.recipe import OPTIONAL, Recipe
 from training.splits import Split, split_rows
 from training.thresholds import choose_policy
 from training.train import fit_bundle
@@ -30,8 +34,8 @@ FOREST_TREES = 100
 FOREST_ROWS = 100_000
 """Each tree of the random forest learns from at most so many rows."""
 
-_Model = tuple[Callable[[Floats], Doubles], Policy]
-"""From a matrix to scores, and from those to alerts."""
+_Model = Callable[[Floats, Doubles], Decisions]
+"""Takes a matrix and its rows' amounts."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +47,10 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Result:
+class Trial:
     features: int
-    validation: Figures
-    test: Figures
+    validation: Metrics
+    test: Metrics
     training_seconds: float
     scoring_microseconds: float
     """CPU time, as is that of training. It covers encoding and predicting one row of a batch."""
@@ -57,10 +61,10 @@ def variants(table: str, base: Recipe) -> list[Variant]:
         found = [Variant(name, replace(base, **{table: name})) for name in get_args(METHODS[table])]
         lasting = [Variant(f"{base.selection}, lasting", replace(base, lasting=True))]
         return found + (lasting if table == "selection" and not base.lasting else [])
-    recipes = {"no client features": replace(base, without=frozenset(FAMILIES))}
-    if FAMILIES["history"] not in base.left_out:
-        recipes["client history"] = replace(base, without=base.without | {"labels"})
-    if FAMILIES["labels"] not in base.left_out:
+    recipes = {"no client features": replace(base, without=frozenset(OPTIONAL))}
+    if not base.leaves_out(History):
+        recipes["client history"] = replace(base, without=base.without | {KnownFraud.name})
+    if not base.leaves_out(KnownFraud):
         recipes["history and known fraud" if len(recipes) == 2 else "known fraud"] = base
     return [
         Variant(f"{model}, {name}", recipe, model != "XGBoost")
@@ -70,7 +74,10 @@ def variants(table: str, base: Recipe) -> list[Variant]:
 
 
 def compare(
-    data: Dataset, base: Recipe, tables: Iterable[str], progress: Callable[[], AbstractContextManager[Report]]
+    data: Dataset,
+    base: Recipe,
+    tables: Iterable[str],
+    progress_bar: Callable[[], AbstractContextManager[Progress]],
 ) -> Iterator[str]:
     """Markdown, a table at a time. No progress bar is open when one is yielded, so it can be printed."""
     split = split_rows(data, base)
@@ -80,54 +87,41 @@ def compare(
             "Choose other days with --train-until and --test-from."
         )
     yield _introduction(data, split, base)
-    results: list[tuple[Recipe, bool, Result]] = []
+    results: list[tuple[Recipe, bool, Trial]] = []
     for table in tables:
         rows = {}
         for variant in variants(table, base):
             key = variant.recipe, variant.forest
             result = next((found[2] for found in results if found[:2] == key), None)
             if result is None:
-                with progress() as report:
-                    result = _run(data, variant, partial(_within, report, f"{table} ({variant.name})"))
+                with progress_bar() as progress:
+                    result = _run(data, variant, partial(_within, progress, f"{table} ({variant.name})"))
                 results.append((*key, result))
             rows[variant.name + " *" * (key == (base, False))] = result
         yield _table(table, rows)
 
 
-def _within(report: Report, variant: str, stage: str, share: float) -> None:
-    report(f"Comparing {variant}: {stage}", share)
+def _within(progress: Progress, variant: str, stage: str, share: float) -> None:
+    progress(f"Comparing {variant}: {stage}", share)
 
 
-def _run(data: Dataset, variant: Variant, report: Report) -> Result:
+def _run(data: Dataset, variant: Variant, progress: Progress) -> Trial:
     began = time.process_time()
-    prepared = prepare(data, variant.recipe, report)
-    predict, policy = (_forest if variant.forest else _boosted)(prepared, report)
+    prepared = prepare(data, variant.recipe, progress)
+    model = _forest(prepared, progress) if variant.forest else Scorer(fit_bundle(prepared, progress)).decide
     training = time.process_time() - began
 
-    def figures(rows: Integers, scores: Doubles) -> Figures:
-        amount, weights = data.amount[rows], data.weights(rows, variant.recipe.legitimate_weight)
-        flagged, clients = policy.flags(scores, amount), data.keys[rows, 0]
-        return measure(
-            Tested(data.time[rows], amount, clients, data.is_fraud[rows], weights, scores, flagged), 0
-        )
+    def tested(rows: Integers) -> Tested:
+        return as_tested(data, rows, variant.recipe, model(prepared.matrix(rows), data.amount[rows]))
 
-    held, test = prepared.split.validation, prepared.split.test
-    validation = figures(held, predict(prepared.matrix(held)))
+    validation = tested(prepared.split.validation)
     began = time.process_time()
-    scores = predict(prepared.matrix(test))
-    scoring = (time.process_time() - began) / len(test) * 1e6
-    return Result(len(prepared.features), validation, figures(test, scores), training, scoring)
+    test = tested(prepared.split.test)
+    scoring = (time.process_time() - began) / len(test.time) * 1e6
+    return Trial(len(prepared.features), measure(validation, 0), measure(test, 0), training, scoring)
 
 
-def _boosted(prepared: Prepared, report: Report) -> _Model:
-    scorer = Scorer(fit_bundle(prepared, report))
-    calibration = scorer.manifest.calibration
-    return lambda matrix: calibration.probability(scorer.forest.margins(matrix)).round(
-        9
-    ), scorer.manifest.policy
-
-
-def _forest(prepared: Prepared, report: Report) -> _Model:
+def _forest(prepared: Prepared, progress: Progress) -> _Model:
     data, recipe, held = prepared.data, prepared.recipe, prepared.split.validation
     matrix, is_fraud, weights = prepared.labelled(examples_of(data, prepared.split.fit, recipe))
     forest = RandomForestClassifier(
@@ -135,19 +129,18 @@ def _forest(prepared: Prepared, report: Report) -> _Model:
     )
     trees = min(FOREST_TREES, recipe.trees)
     for grown in range(0, trees, 10):
-        report("Fitting", grown / trees)
+        progress("Fitting", grown / trees)
         forest.set_params(n_estimators=min(grown + 10, trees)).fit(matrix, is_fraud, weights)
 
-    def predict(matrix: Floats) -> Doubles:
-        return np.asarray(forest.predict_proba(matrix)[:, 1]).round(9)
-
-    scores, weight = predict(prepared.matrix(held)), data.weights(held, recipe.legitimate_weight)
-    return predict, choose_policy(recipe, scores, data.is_fraud[held], weight, data.time[held])
+    scores = as_scores(forest.predict_proba(prepared.matrix(held))[:, 1])
+    weight = data.weights(held, recipe.legitimate_weight)
+    policy = choose_policy(recipe, scores, data.is_fraud[held], weight, data.time[held])
+    return lambda matrix, amount: decide(forest.predict_proba(matrix)[:, 1], amount, policy)
 
 
 def _introduction(data: Dataset, split: Split, recipe: Recipe) -> str:
     def days(rows: Integers) -> str:
-        first, last = (data.profile.clock.words(data.time[row]) for row in rows[[0, -1]])
+        first, last = (data.profile.clock.describe(data.time[row]) for row in rows[[0, -1]])
         return f"{first} to {last} ({len(rows):,} rows, {int(data.is_fraud[rows].sum()):,} frauds)"
 
     lines = [
@@ -162,7 +155,7 @@ def _introduction(data: Dataset, split: Split, recipe: Recipe) -> str:
     return "\n".join(lines)
 
 
-def _table(title: str, results: dict[str, Result]) -> str:
+def _table(title: str, results: dict[str, Trial]) -> str:
     heads = "Val. AUC", "Val. AP", "AUC", "AP", "Accuracy", "Recall", "F1", "Features", "Train s", "µs/row"
     rows = [[title.capitalize(), *heads]]
     for name, result in results.items():
@@ -170,9 +163,6 @@ def _table(title: str, results: dict[str, Result]) -> str:
         fine = held.auc, held.average_precision, test.auc, test.average_precision, test.accuracy
         costs = str(result.features), f"{result.training_seconds:.0f}", f"{result.scoring_microseconds:.1f}"
         coarse = f"{test.recall.value:.3f}", f"{test.f1.value:.3f}"
-        rows.append([name, *(f"{figure.value:.4f}" for figure in fine), *coarse, *costs])
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    rows.insert(1, ["-" * first, *(":".rjust(width, "-") for width in widths)])
-    return "\n".join(
-        f"| {' | '.join([row[0].ljust(first), *map(str.rjust, row[1:], widths)])} |" for row in rows
-    )
+        rows.append([name, *(f"{metric.value:.4f}" for metric in fine), *coarse, *costs])
+    aligned = "left", *["right"] * len(heads)
+    return tabulate(rows, "firstrow", "pipe", colalign=aligned, disable_numparse=True)

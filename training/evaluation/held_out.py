@@ -6,15 +6,16 @@ import msgspec
 import numpy as np
 
 from features.clock import DAY
-from features.encoders import Encoder
-from features.families import frauds as known_fraud
+from features.families.known_fraud import KnownFraud
 from features.labels import LabelFeed
+from features.profile import CLIENT
+from features.progress import Progress
 from features.rows import Floats, Integers, Mask
 from scoring.bundle import Bundle
+from scoring.decision import Decisions
 from scoring.scorer import Scorer
 from training.dataset import Dataset
-from training.evaluation.metrics import Figures, Tested, measure
-from training.methods.names import Report
+from training.evaluation.metrics import Metrics, Tested, measure
 from training.recipe import Recipe
 from training.splits import Split
 
@@ -42,37 +43,28 @@ class Evaluation(msgspec.Struct, frozen=True):
     test: Period | None
     gap: float
     """Seconds between the two."""
-    figures: dict[str, Figures] = {}
+    metrics: dict[str, Metrics] = msgspec.field(default_factory=dict, name="figures")
     """By the names above. A group of rows that lacks a class is left out."""
     delays: list[Delayed] = []
 
 
 def evaluate(
-    bundle: Bundle, data: Dataset, split: Split, recipe: Recipe, report: Report
+    bundle: Bundle, data: Dataset, split: Split, recipe: Recipe, progress: Progress
 ) -> tuple[Evaluation, Tested]:
     rows, scorer = split.test, Scorer(bundle)
-    encoder = Encoder(data.sources, bundle.manifest.features, bundle.tables)
+    encoder = data.catalog.encoder(bundle.manifest.features, bundle.tables)
 
     def under(known: Floats | None) -> Tested:
-        scores = bundle.manifest.calibration.probability(
-            scorer.forest.margins(data.encode(encoder, rows, known))
-        )
-        scores, amount = scores.round(9), data.amount[rows]
-        weights, flagged = (
-            data.weights(rows, recipe.legitimate_weight),
-            bundle.manifest.policy.flags(scores, amount),
-        )
-        return Tested(
-            data.time[rows], amount, data.keys[rows, 0], data.is_fraud[rows], weights, scores, flagged
-        )
+        decisions = scorer.decide(data.encode(encoder, rows, known), data.amount[rows])
+        return as_tested(data, rows, recipe, decisions)
 
-    report("Testing", 0)
+    progress("Testing", 0)
     tested, delays = under(None), []
     groups = {ALL: tested}
-    if bundle.manifest.uses("known") and tested.has_both_classes:
+    if bundle.manifest.label_delay is not None and tested.has_both_classes:
         groups[NO_FEED] = under(data.known([], rows))
         for done, days in enumerate(SWEEP):
-            report("Testing", done / len(SWEEP) / 2)
+            progress("Testing", done / len(SWEEP) / 2)
             if days * DAY < data.time[rows[0]] - data.time[0]:
                 found = measure(under(data.known(data.frauds(LabelFeed(days * float(DAY))), rows)), 0)
                 delays.append(
@@ -83,16 +75,22 @@ def evaluate(
     # In a down-sampled file most legitimate clients look new, since their earlier rows are gone.
     if recipe.legitimate_weight == 1:
         groups[NEW] = tested.take(_new_clients(data, split))
-    if (listed := _listed(data, rows)).any():
+    # A plain blocklist would stop each client that has a confirmed fraud.
+    if (listed := data.number(KnownFraud.source(CLIENT, "frauds"))[rows] > 0).any():
         groups[UNLISTED] = tested.take(~listed)
         groups[BLOCKLIST] = replace(tested, scores=listed.astype(np.float64), flagged=listed)
-    figures = {}
+    metrics = {}
     for done, (name, group) in enumerate(groups.items()):
-        report("Testing", 0.5 + done / len(groups) / 2)
+        progress("Testing", 0.5 + done / len(groups) / 2)
         if group.has_both_classes:
-            figures[name] = measure(group)
+            metrics[name] = measure(group)
     test = _period(data, rows) if len(rows) else None
-    return Evaluation(_period(data, split.train), test, split.gap, figures, delays), tested
+    return Evaluation(_period(data, split.train), test, split.gap, metrics, delays), tested
+
+
+def as_tested(data: Dataset, rows: Integers, recipe: Recipe, decisions: Decisions) -> Tested:
+    facts = data.time[rows], data.amount[rows], data.keys[rows, 0], data.is_fraud[rows]
+    return Tested(*facts, data.weights(rows, recipe.legitimate_weight), decisions.scores, decisions.flagged)
 
 
 def _period(data: Dataset, rows: Integers) -> Period:
@@ -104,10 +102,3 @@ def _new_clients(data: Dataset, split: Split) -> Mask:
     """Test rows whose client has no transaction from before the test rows."""
     clients = data.keys[:, 0]
     return ~np.isin(clients[split.test], clients[: split.test[0] if len(split.test) else 0])
-
-
-def _listed(data: Dataset, rows: Integers) -> Mask:
-    """What a plain blocklist would stop: a client with a confirmed fraud."""
-    frauds = known_fraud.feature_names(data.profile)[known_fraud.FRAUDS]
-    listed: Mask = data.values.numbers[rows, data.sources.numbers.index(frauds)] > 0
-    return listed

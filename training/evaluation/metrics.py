@@ -39,31 +39,31 @@ class Tested:
         return bool(0 < self.is_fraud.sum() < len(self.is_fraud))
 
 
-class Figure(msgspec.Struct, frozen=True):
+class Metric(msgspec.Struct, frozen=True):
     value: float
     low: float
     high: float
     """The 95% interval."""
 
 
-class Figures(msgspec.Struct, frozen=True):
+class Metrics(msgspec.Struct, frozen=True):
     rows: int
     frauds: int
-    auc: Figure
-    average_precision: Figure
-    recall_at_1_percent: Figure
-    calibration_error: Figure
-    precision: Figure
+    auc: Metric
+    average_precision: Metric
+    recall_at_1_percent: Metric
+    calibration_error: Metric
+    precision: Metric
     """This and the next five are at the bundle's threshold."""
-    recall: Figure
-    f1: Figure
-    accuracy: Figure
-    false_positive_rate: Figure
-    money_caught: Figure
-    top_client_precision: Figure
+    recall: Metric
+    f1: Metric
+    accuracy: Metric
+    false_positive_rate: Metric
+    money_caught: Metric
+    top_client_precision: Metric
 
 
-def measure(tested: Tested, resamples: int = RESAMPLES) -> Figures:
+def measure(tested: Tested, resamples: int = RESAMPLES) -> Metrics:
     """Needs both classes. Whole clients are resampled, as their transactions are not independent.
 
     Resamples of few clients, or of clients that all fare alike, hardly differ. There the interval also covers
@@ -72,29 +72,29 @@ def measure(tested: Tested, resamples: int = RESAMPLES) -> Figures:
     ranking, random = _Ranking(tested), np.random.default_rng(0)
     clients, client = np.unique(tested.client, return_inverse=True)
     daily = daily_top_client_precision(tested)
-    values = [*ranking.figures(tested.weight), daily.mean()]
+    values = [*ranking.metrics(tested.weight), daily.mean()]
     samples = []
     for _ in range(resamples):
         drawn = np.bincount(random.integers(len(clients), size=len(clients)), minlength=len(clients))
         samples.append(
-            [*ranking.figures(tested.weight * drawn[client]), random.choice(daily, len(daily)).mean()]
+            [*ranking.metrics(tested.weight * drawn[client]), random.choice(daily, len(daily)).mean()]
         )
     # A resample that lacks a class has no AUC.
     whole = [sample for sample in samples if not np.isnan(sample[0])] or [values]
     lows, highs = np.percentile(whole, [2.5, 97.5], axis=0).round(6)
-    figures = {}
+    metrics = {}
     behind = _clients_behind(tested, len(daily))
     for (name, count), value, low, high in zip(behind.items(), values, lows, highs, strict=True):
         resampled = min(count, len(daily)) if name == "top_client_precision" else count
         if resampled < FEW or low == high:
             least, most = _wilson(value, count)
             low, high = min(low, least), max(high, most)
-        figures[name] = Figure(*np.round([value, low, high], 6).tolist())
-    return Figures(len(client), int(tested.is_fraud.sum()), **figures)
+        metrics[name] = Metric(*np.round([value, low, high], 6).tolist())
+    return Metrics(len(client), int(tested.is_fraud.sum()), **metrics)
 
 
 def _clients_behind(tested: Tested, days: int) -> dict[str, int]:
-    """How many clients each figure rests on, in the order of `Figures`."""
+    """How many clients each figure rests on, in the order of `Metrics`."""
     everyone = len(np.unique(tested.client))
     defrauded, legitimate, flagged = (
         len(np.unique(tested.client[rows]))
@@ -144,28 +144,22 @@ class _Ranking:
     """Sorts once for all resamples, where scikit-learn would sort for each figure of each."""
 
     def __init__(self, tested: Tested) -> None:
-        self.fraud, self.legitimate = (
-            np.flatnonzero(tested.is_fraud == 1),
-            np.flatnonzero(tested.is_fraud == 0),
-        )
+        self.fraud = np.flatnonzero(tested.is_fraud == 1)
+        self.legitimate = np.flatnonzero(tested.is_fraud == 0)
         self.fraud = self.fraud[np.argsort(-tested.scores[self.fraud])]
         self.legitimate = self.legitimate[np.argsort(-tested.scores[self.legitimate])]
         frauds, others = -tested.scores[self.fraud], -tested.scores[self.legitimate]
         self.frauds_from = np.searchsorted(frauds, frauds, "right")
         self.others_above = np.searchsorted(others, frauds, "left")
         self.others_from = np.searchsorted(others, frauds, "right")
-        self.caught, self.false_alerts = (
-            tested.flagged[self.fraud],
-            np.flatnonzero(tested.flagged[self.legitimate]),
-        )
+        self.caught = tested.flagged[self.fraud]
+        self.false_alerts = np.flatnonzero(tested.flagged[self.legitimate])
         self.money = np.abs(tested.amount[self.fraud])
-        self.bins, self.errors = (
-            np.digitize(tested.scores, _CALIBRATION_BINS),
-            tested.scores - tested.is_fraud,
-        )
+        self.bins = np.digitize(tested.scores, _CALIBRATION_BINS)
+        self.errors = tested.scores - tested.is_fraud
 
-    def figures(self, weight: Doubles) -> list[float]:
-        """In the order of `Figures`."""
+    def metrics(self, weight: Doubles) -> list[float]:
+        """In the order of `Metrics`."""
         fraud, other = weight[self.fraud], weight[self.legitimate]
         frauds, others = fraud.sum(), other.sum()
         if not (frauds and others):

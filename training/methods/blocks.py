@@ -7,11 +7,12 @@ from itertools import groupby
 
 import numpy as np
 
-from features.encoders import Feature, Table, projection
-from features.observed import Sources
+from features.catalog import Catalog
+from features.encoders import EncoderTable, Feature, projection
+from features.progress import Progress
 from features.rows import Doubles, Floats
 from ingest.files.table import natural
-from training.methods.names import Fitted, Reduction, Report
+from training.methods.names import Fitted, Reduction
 
 ROWS = 100_000
 """Blocks are fitted on at most this many rows, evenly spread through time."""
@@ -56,7 +57,7 @@ class Block:
                 kept.append(at)
         return replaced
 
-    def component(self) -> Table | None:
+    def component(self) -> EncoderTable | None:
         """The first principal component of the standardised columns, if they vary."""
         from sklearn.decomposition import PCA  # Slow to import, and `explore` has no use for it.
 
@@ -106,17 +107,17 @@ def spans(columns: Sequence[str]) -> str:
     return ", ".join("-".join(dict.fromkeys((run[0], run[-1]))) for run in runs)
 
 
-def reduce_blocks(method: Reduction, sources: Sources, numbers: Floats, report: Report) -> Fitted:
+def reduce_blocks(method: Reduction, catalog: Catalog, numbers: Floats, progress: Progress) -> Fitted:
     """One component for each block ("pca"), its uncorrelated columns ("subset"), or both."""
     fitted = Fitted()
-    if method == "none" or not sources.profile.blocks:
+    if method == "none" or not catalog.profile.blocks:
         return fitted
-    report("Reducing blocks", 0)
-    columns = sources.schema.numbers
-    inputs = [name if sources.profile.is_input(name) else "" for name in columns]
-    blocks = find_blocks(sources.profile.blocks, inputs, numbers)
+    progress("Reducing blocks", 0)
+    columns = catalog.schema.numbers
+    inputs = [name if catalog.profile.is_input(name) else "" for name in columns]
+    blocks = find_blocks(catalog.profile.blocks, inputs, numbers)
     for done, block in enumerate(blocks):
-        report("Reducing blocks", done / len(blocks))
+        progress("Reducing blocks", done / len(blocks))
         if len(block.columns) == 1:
             continue
         if method != "subset" and (table := block.component()) is not None:

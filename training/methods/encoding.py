@@ -5,12 +5,13 @@ from decimal import Decimal
 
 import numpy as np
 
-from features.encoders import Feature, Kind, Table, lookup
+from features.catalog import Catalog
+from features.encoders import EncoderTable, Feature, Kind, lookup
 from features.keys import code_text
-from features.observed import Sources
+from features.progress import Progress
 from features.rows import Doubles, Floats, Integers
 from ingest.files.table import natural
-from training.methods.names import Encoding, Fitted, Report
+from training.methods.names import Encoding, Fitted
 
 FEW = 5
 """Up to this many categories, a column is cheap to encode one-hot."""
@@ -32,37 +33,37 @@ def kinds_for(method: Encoding, cardinality: int, ordered: bool, numeric: bool) 
 
 def fit_encoders(
     method: Encoding,
-    sources: Sources,
+    catalog: Catalog,
     names: Sequence[str],
     codes: Integers,
-    words: Mapping[int, str],
+    vocabulary: Mapping[int, str],
     y: Floats,
     weight: Floats,
-    report: Report,
+    progress: Progress,
 ) -> Fitted:
     """Encoders for the named categories, from training rows. A label that must not be used is NaN."""
     fitted = Fitted()
     for done, name in enumerate(names):
-        report("Fitting encoders", done / len(names))
-        seen, at = np.unique(codes[:, sources.categories.index(name)], return_inverse=True)
+        progress("Fitting encoders", done / len(names))
+        seen, at = np.unique(codes[:, catalog.categories[name]], return_inverse=True)
         present = np.flatnonzero(seen)
         if not len(present):
             fitted.dropped[name] = "always missing in the training rows"
             continue
         counts = np.bincount(at, weight)
-        numeric, ordered = name in sources.profile.coded, not name.startswith("key:")
-        # Only long codes have words. Their numbers are rounded, so they cannot stand in for labels.
-        exact_numbers = numeric and not any(code in words for code in seen.tolist())
+        numeric, ordered = name in catalog.profile.coded, catalog.family_of[name].ordered
+        # Only long codes have a text. Their numbers are rounded, so they cannot stand in for labels.
+        exact_numbers = numeric and not any(code in vocabulary for code in seen.tolist())
         for kind in kinds_for(method, len(present), ordered, exact_numbers):
-            tables: dict[str, Table] = {}
+            tables: dict[str, EncoderTable] = {}
             if kind == "label":
-                order = _in_order(seen[present], words, numeric) if ordered else seen[present]
+                order = _in_order(seen[present], vocabulary, numeric) if ordered else seen[present]
                 tables[f"{name}:label"] = lookup(order, np.arange(len(order)))
             elif kind == "frequency":
                 tables[f"{name}:frequency"] = lookup(seen[present], counts[present] / counts.sum(), 0)
             elif kind == "one-hot":
                 for code in seen[present[np.argsort(-counts[present], kind="stable")[:ONE_HOT]]].tolist():
-                    text = code_text(code, words) if numeric else words.get(code, f"{code:016x}")
+                    text = code_text(code, vocabulary) if numeric else vocabulary.get(code, f"{code:016x}")
                     tables[f"{name}:is:{text}"] = lookup(np.array([code]), np.ones(1), 0)
             else:
                 frauds, rows = (np.bincount(at, part).astype(np.float64) for part in _labelled(y, weight))
@@ -76,7 +77,7 @@ def fit_encoders(
 def past_only(
     matrix: Floats,
     features: Sequence[Feature],
-    sources: Sources,
+    catalog: Catalog,
     codes: Integers,
     y: Floats,
     weight: Floats,
@@ -100,13 +101,11 @@ def past_only(
     parts = _labelled(y, weight)
     all_frauds, all_rows = (_running(part)[reported] for part in parts)
     for column, name in targets:
-        category = np.unique(codes[:, sources.categories.index(name)], return_inverse=True)[1] * count
+        category = np.unique(codes[:, catalog.categories[name]], return_inverse=True)[1] * count
         # Sorted by category and then by row, a category's reported rows are one stretch.
         places = np.sort(category + np.arange(count))
-        first, end = (
-            np.searchsorted(places, category[rows]),
-            np.searchsorted(places, category[rows] + reported),
-        )
+        first = np.searchsorted(places, category[rows])
+        end = np.searchsorted(places, category[rows] + reported)
         frauds, seen = (_running(part[places % count]) for part in parts)
         overall = all_frauds / np.maximum(all_rows, 1)
         matrix[:, column] = _lift(frauds[end] - frauds[first], seen[end] - seen[first], overall)
@@ -127,8 +126,8 @@ def _running(values: Floats) -> Doubles:
     return np.concatenate([[0], np.cumsum(values, dtype=np.float64)])
 
 
-def _in_order(codes: Integers, words: Mapping[int, str], numeric: bool) -> Integers:
+def _in_order(codes: Integers, vocabulary: Mapping[int, str], numeric: bool) -> Integers:
     """By value or by text, so that neighbours such as two versions of a browser get neighbouring labels."""
     if numeric:
-        return np.array(sorted(codes.tolist(), key=lambda code: Decimal(code_text(code, words))))
-    return np.array(sorted(codes.tolist(), key=lambda code: (natural(words[code]), words[code])))
+        return np.array(sorted(codes.tolist(), key=lambda code: Decimal(code_text(code, vocabulary))))
+    return np.array(sorted(codes.tolist(), key=lambda code: (natural(vocabulary[code]), vocabulary[code])))

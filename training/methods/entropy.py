@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from features.compiled import compiled
+from features.progress import Progress
 from features.rows import Doubles, Floats, Integers
-from training.methods.names import Report
 
 PRIOR = 4.0
 """A cell's rate starts from the estimate before it, as if this many frauds had been expected there."""
@@ -41,7 +41,7 @@ def smoothed_rates(bins: Integers, y: Floats, weight: Floats, count: int) -> Dou
 
 
 def greedy_entropy(
-    columns: Sequence[NDArray[np.uint8]], y: Floats, weight: Floats, limit: int, report: Report
+    columns: Sequence[NDArray[np.uint8]], y: Floats, weight: Floats, limit: int, progress: Progress
 ) -> list[int]:
     """The binned columns that lower the entropy, in the order chosen. Rows are in time order."""
     # Stretches of time alternate between the halves, so that one client's burst does not vouch for itself.
@@ -50,7 +50,7 @@ def greedy_entropy(
     cells = np.zeros(len(y), np.int64)
     kept: list[int] = []
     while len(kept) < min(limit, len(columns)):
-        report("Selecting features by entropy", len(kept) / limit)
+        progress("Selecting features by entropy", len(kept) / limit)
         entropy, _ = _refine(cells, np.zeros(len(y), np.uint8), outcome, weight)
         trials = [
             np.inf if at in kept else _refine(cells, column, outcome, weight)[0]

@@ -9,8 +9,9 @@ from sklearn.decomposition import PCA
 from sklearn.neighbors import NearestNeighbors
 
 from features.encoders import Feature
+from features.progress import Progress
 from features.rows import Floats, Integers, Mask
-from training.methods.names import Imbalance, Report
+from training.methods.names import Imbalance
 
 NEIGHBOURS = 5
 DIMENSIONS = 16
@@ -25,7 +26,7 @@ def rebalance(
     y: Floats,
     weight: Floats,
     features: Sequence[Feature],
-    report: Report,
+    progress: Progress,
     origins: Integers | None = None,
 ) -> tuple[Floats, Floats, Floats]:
     """The matrix, labels and weights to fit on. Every method but "none" and "tomek" evens the classes.
@@ -38,16 +39,16 @@ def rebalance(
     first = np.ones(len(y), np.bool_) if origins is None else np.diff(origins, prepend=-1) != 0
     if min(y[first].sum(), (1 - y[first]).sum()) < 2:
         return matrix, y, weight
-    report("Balancing the classes", 0)
+    progress("Balancing the classes", 0)
     rows = np.arange(len(y))
     if method in ("oversample", "undersample"):
         sampler = (RandomOverSampler if method == "oversample" else RandomUnderSampler)(random_state=0)
         rows = np.sort(sampler.fit_resample(rows[:, None], y)[0][:, 0])
         matrix = matrix[rows]
     if "smote" in method:
-        matrix, rows, first = _smote(matrix, y, first, features, report)
+        matrix, rows, first = _smote(matrix, y, first, features, progress)
     if "tomek" in method:
-        clear = _clear_of_links(matrix, y[rows], first, report, both=method == "smote-tomek")
+        clear = _clear_of_links(matrix, y[rows], first, progress, both=method == "smote-tomek")
         matrix, rows = matrix[clear], rows[clear]
     y, weight = y[rows], weight[rows]
     if method != "tomek":
@@ -74,7 +75,7 @@ def _stretches(count: int) -> list[Integers]:
 
 
 def _smote(
-    matrix: Floats, y: Floats, first: Mask, features: Sequence[Feature], report: Report
+    matrix: Floats, y: Floats, first: Mask, features: Sequence[Feature], progress: Progress
 ) -> tuple[Floats, Integers, Mask]:
     """The matrix with new rows of the rarer class, the row that each came from, and which are no copies.
 
@@ -87,7 +88,7 @@ def _smote(
     rare = every[first[every]]
     near = []
     for part in _stretches(len(rare)):
-        report("Finding neighbours", part[0] / len(rare))
+        progress("Finding neighbours", part[0] / len(rare))
         finder = NearestNeighbors(n_neighbors=min(NEIGHBOURS, len(part) - 1))
         near.append(rare[part][finder.fit(_places(matrix[rare[part]])).kneighbors(return_distance=False)])
     neighbours = np.concatenate(near)
@@ -101,7 +102,7 @@ def _smote(
     quantities &= [feature.sources[0] not in coded for feature in features]
     new = np.flatnonzero(made_up)
     for start in range(0, len(new), STRETCH):
-        report("Making up frauds", start / len(new))
+        progress("Making up frauds", start / len(new))
         at = new[start : start + STRETCH]
         own = np.searchsorted(rare, rows[at], "right") - 1
         others = neighbours[own, random.integers(0, neighbours.shape[1], len(at))]
@@ -110,12 +111,12 @@ def _smote(
     return grown, rows, first[rows] | made_up
 
 
-def _clear_of_links(matrix: Floats, y: Floats, first: Mask, report: Report, both: bool) -> Mask:
+def _clear_of_links(matrix: Floats, y: Floats, first: Mask, progress: Progress, both: bool) -> Mask:
     """The rows left once each Tomek link has lost its legitimate transaction, or both."""
     distinct = np.flatnonzero(first)
     clear = np.ones(len(distinct), np.bool_)
     for part in _stretches(len(distinct)):
-        report("Finding Tomek links", part[0] / len(distinct))
+        progress("Finding Tomek links", part[0] / len(distinct))
         if np.ptp(labels := y[distinct[part]].astype(np.int64)):
             links = TomekLinks(sampling_strategy="all" if both else [0])
             links.fit_resample(_places(matrix[distinct[part]]), labels)

@@ -1,19 +1,15 @@
 """The methods that training can choose among, by name. Light enough for `--help` to import."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from features.encoders import Feature, Table
+    from features.encoders import EncoderTable, Feature
 
 Reduction = Literal["none", "pca", "subset", "both"]
 Encoding = Literal["auto", "label", "one-hot", "frequency", "target", "paper"]
 Selection = Literal["none", "gain", "entropy", "forward", "recursive"]
 Imbalance = Literal["none", "weights", "oversample", "undersample", "smote", "tomek", "smote-tomek"]
-
-Report = Callable[[str, float], None]
-"""Takes a stage's name and the share of it that is done."""
 
 
 @dataclass(frozen=True)
@@ -21,5 +17,5 @@ class Fitted:
     """The features that a method made, and the sources that it set aside, each with the reason."""
 
     features: list["Feature"] = field(default_factory=list)
-    tables: dict[str, "Table"] = field(default_factory=dict)
+    tables: dict[str, "EncoderTable"] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.metrics import log_loss, roc_auc_score
 
+from features.progress import Progress
 from features.rows import Doubles, Floats, Integers
 from scoring.booster import xgboost
 from training.fitting import gains
 from training.methods.entropy import binned, greedy_entropy, smoothed_rates
-from training.methods.names import Report, Selection
+from training.methods.names import Selection
 
 ROWS = 100_000
 """Selection sees at most this many rows."""
@@ -76,12 +77,12 @@ def select(
     names: Sequence[str],
     y: Floats,
     weight: Floats,
-    report: Report,
+    progress: Progress,
     limit: int = 150,
     lasting: bool = False,
 ) -> Selected:
     """At most `limit` features, or with "none" all that vary. `lasting` first drops those that fade."""
-    report("Selecting features", 0)
+    progress("Selecting features", 0)
     data = Sample(matrix, y, weight)
     if len(y) > ROWS:
         rows, weight = sample(y, weight)
@@ -89,11 +90,11 @@ def select(
     dropped = dict.fromkeys(_constant(data.matrix), "does not vary in the training rows")
     columns = [at for at in range(len(names)) if at not in dropped]
     if lasting:
-        dropped |= _fading(data, columns, report)
+        dropped |= _fading(data, columns, progress)
         columns = [at for at in columns if at not in dropped]
     if method != "none" and columns:
         choose = {"gain": _by_gain, "entropy": _by_entropy, "forward": _forward, "recursive": _recursive}
-        columns, reasons = choose[method](data, columns, limit, report)
+        columns, reasons = choose[method](data, columns, limit, progress)
         dropped |= reasons
     # A model needs a feature, even where none tells anything.
     columns = columns or [*dropped][-1:]
@@ -113,7 +114,7 @@ def _constant(matrix: Floats) -> list[int]:
     return [int(at) for at in np.flatnonzero(constant)]
 
 
-def _fading(data: Sample, columns: list[int], report: Report) -> dict[int, str]:
+def _fading(data: Sample, columns: list[int], progress: Progress) -> dict[int, str]:
     """Features whose fraud rates, learnt on the first third of the rows, rank the last third backwards."""
     third = len(data.y) // 3
     early, late = data.take(slice(third)), data.take(slice(len(data.y) - third, None))
@@ -121,7 +122,7 @@ def _fading(data: Sample, columns: list[int], report: Report) -> dict[int, str]:
         return {}
     dropped = {}
     for done, at in enumerate(columns):
-        report("Checking that features last", done / len(columns))
+        progress("Checking that features last", done / len(columns))
         bins = binned(data.matrix[:, at], 16, early.matrix[:, at])
         rates = smoothed_rates(bins[:third], early.y, early.weight, int(bins.max()) + 1)
         before, after = _auc(rates, bins[:third], early), _auc(rates, bins[-third:], late)
@@ -144,8 +145,8 @@ def _ranked(booster: xgboost.Booster, columns: list[int]) -> dict[int, float]:
     return {columns[at]: shares[at] for at in np.argsort(-shares, kind="stable")}
 
 
-def _by_gain(data: Sample, columns: list[int], limit: int, report: Report) -> Choice:
-    report("Selecting features by gain", 0)
+def _by_gain(data: Sample, columns: list[int], limit: int, progress: Progress) -> Choice:
+    progress("Selecting features by gain", 0)
     shares = _ranked(data.fit(columns, TREES), columns)
     kept = [at for at in shares if shares[at]][:limit]
     return kept, {
@@ -155,10 +156,10 @@ def _by_gain(data: Sample, columns: list[int], limit: int, report: Report) -> Ch
     }
 
 
-def _recursive(data: Sample, columns: list[int], limit: int, report: Report) -> Choice:
+def _recursive(data: Sample, columns: list[int], limit: int, progress: Progress) -> Choice:
     dropped: dict[int, str] = {}
     while True:
-        report("Eliminating features", len(dropped) / max(len(dropped) + len(columns) - limit, 1))
+        progress("Eliminating features", len(dropped) / max(len(dropped) + len(columns) - limit, 1))
         ranked = list(_ranked(data.fit(columns, TREES), columns))
         count = max(limit, int(len(ranked) * (1 - ELIMINATED)))
         dropped |= dict.fromkeys(ranked[count:], f"eliminated among the weakest by gain of {len(ranked)}")
@@ -167,14 +168,14 @@ def _recursive(data: Sample, columns: list[int], limit: int, report: Report) -> 
             return columns, dropped
 
 
-def _by_entropy(data: Sample, columns: list[int], limit: int, report: Report) -> Choice:
+def _by_entropy(data: Sample, columns: list[int], limit: int, progress: Progress) -> Choice:
     bins = [binned(data.matrix[:, at], 8).astype(np.uint8) for at in columns]
-    kept = [columns[at] for at in greedy_entropy(bins, data.y, data.weight, limit, report)]
+    kept = [columns[at] for at in greedy_entropy(bins, data.y, data.weight, limit, progress)]
     reason = "does not lower the label's entropy given those kept" if len(kept) < limit else _past(limit)
     return kept, {at: reason for at in columns if at not in kept}
 
 
-def _forward(data: Sample, columns: list[int], limit: int, report: Report) -> Choice:
+def _forward(data: Sample, columns: list[int], limit: int, progress: Progress) -> Choice:
     """Adds the features that most lower the loss on the latest quarter of the rows, given those chosen.
 
     A refit for each candidate in each step would take hours. So each step boosts the model so far with every
@@ -200,7 +201,7 @@ def _forward(data: Sample, columns: list[int], limit: int, report: Report) -> Ch
     dropped: dict[int, str] = {}
     idle = 0
     while columns and len(kept) < limit and idle < PATIENCE:
-        report("Selecting features forwards", len(kept) / limit)
+        progress("Selecting features forwards", len(kept) / limit)
         shortlist = list(_ranked(past.fit(columns, 5, margins[:cut]), columns))[:SHORTLIST]
         trials = {at: loss(margins_of(past.fit([at], 3, margins[:cut]), [at], margins)) for at in shortlist}
         bar = loss(margins) * (1 - 1e-4)

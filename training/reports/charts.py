@@ -7,11 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
+
+from ingest.writing.pages import templates_of
 
 LEGITIMATE, FRAUD, GUIDE = "#3b6ea5", "#d1581f", "#7b8490"
 _STYLE = {
@@ -59,12 +60,6 @@ def chart(draw: Callable[[Axes], object], width: float = 4.8, height: float = 3.
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("training"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(percent=percent, whole="{:,.0f}".format, money="{:,.2f}".format)
+    templates = templates_of("training.reports")
+    templates.filters.update(percent=percent, whole="{:,.0f}".format)
     path.write_text(templates.get_template(template).render(values), encoding="utf-8", errors="replace")

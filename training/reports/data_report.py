@@ -11,9 +11,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from features.clock import DAY, HOUR
 from features.profile import Profile
+from features.progress import Progress
 from features.rows import Doubles, Integers
 from training.methods.blocks import CORRELATED, Block, find_blocks, spans
-from training.methods.names import Report
 from training.reports.charts import FRAUD, GUIDE, LEGITIMATE, chart, number_ticks, percent_ticks, write_page
 from training.reports.survey import Group, Survey
 
@@ -24,8 +24,8 @@ Picture = tuple[str, str, str]
 """A chart's title, image and note."""
 
 
-def write_explore_report(path: Path, survey: Survey, profile: Profile, report: Report) -> None:
-    report("Drawing", 0)
+def write_explore_report(path: Path, survey: Survey, profile: Profile, progress: Progress) -> None:
+    progress("Drawing", 0)
     is_fraud = survey.is_fraud
     members = zip(_COLOURS, (is_fraud == 0, is_fraud == 1, np.isnan(is_fraud)), strict=True)
     classes = {name: survey.amount[rows] for name, rows in members if rows.any()}
@@ -43,8 +43,8 @@ def write_explore_report(path: Path, survey: Survey, profile: Profile, report: R
         name=Path(survey.name).name,
         survey=survey,
         profile=profile,
-        first=profile.clock.words(survey.time[0]),
-        last=profile.clock.words(survey.time[-1]),
+        first=profile.clock.describe(survey.time[0]),
+        last=profile.clock.describe(survey.time[-1]),
         total=Group.of("", is_fraud),
         classes=classes,
         medians={name: np.median(amounts) for name, amounts in classes.items()},

@@ -14,6 +14,7 @@ from sklearn import metrics
 
 from features.rows import Doubles, Floats
 from scoring.bundle import Manifest
+from training.evaluation.metrics import Tested
 from training.methods.blocks import spans
 from training.reports.charts import FRAUD, GUIDE, LEGITIMATE, chart, number_ticks, percent_ticks, write_page
 
@@ -22,7 +23,7 @@ _ALERT_SHARES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OperatingPoint:
     """What flagging from one threshold up would do."""
 
     threshold: float
@@ -35,9 +36,9 @@ class Outcome:
     """The share of the frauds' amounts that is caught."""
 
 
-def outcomes(
+def operating_points(
     thresholds: Doubles, ranks: Doubles, y: Floats, amount: Doubles, weight: Doubles
-) -> list[Outcome]:
+) -> list[OperatingPoint]:
     order = np.argsort(-ranks)
     flagged = np.searchsorted(-ranks[order], -thresholds, "right")
     sums = np.cumsum(np.array([y, 1 - y, y * np.abs(amount)])[:, order] * weight[order], axis=1)
@@ -46,21 +47,18 @@ def outcomes(
     with np.errstate(invalid="ignore"):
         shares = (caught + false) / (frauds + others), caught / (caught + false), caught / frauds
         table = np.array([thresholds, *shares, false / others, money / lost])
-    return [Outcome(*row) for row in table.T.tolist()]
+    return [OperatingPoint(*row) for row in table.T.tolist()]
 
 
 def write_model_report(
     path: Path,
     manifest: Manifest,
     period: str,
-    y: Floats,
-    scores: Doubles,
-    amount: Doubles,
-    weight: Doubles,
+    tested: Tested,
     importance: Mapping[str, float],
     dropped: Mapping[str, str],
 ) -> None:
-    """The arrays are of the held-out rows that `period` names. There may be none."""
+    """`period` names the tested rows. There may be none."""
     total = sum(importance.values()) or 1
     shares = [(feature, importance.get(feature.name, 0) / total) for feature in manifest.features]
     by_reason = groupby(dropped, dropped.__getitem__)
@@ -69,20 +67,19 @@ def write_model_report(
         "model.html",
         manifest=manifest,
         period=period,
-        weighted=bool((weight != 1).any()),
-        held=_held_out(manifest, y, scores, amount, weight) if 0 < y.sum() < len(y) else None,
+        weighted=bool((tested.weight != 1).any()),
+        held=_held_out(manifest, tested) if tested.has_both_classes else None,
         kept=sorted(shares, key=lambda pair: -pair[1]),
         dropped=[(spans(list(names)), reason) for reason, names in by_reason],
         dropped_count=len(dropped),
     )
 
 
-def _held_out(
-    manifest: Manifest, y: Floats, scores: Doubles, amount: Doubles, weight: Doubles
-) -> dict[str, Any]:
+def _held_out(manifest: Manifest, tested: Tested) -> dict[str, Any]:
+    y, scores, amount, weight = tested.is_fraud, tested.scores, tested.amount, tested.weight
     cost = manifest.policy.review_cost
     ranks, threshold = (scores, manifest.policy.threshold) if cost is None else (scores * amount, cost)
-    at = partial(outcomes, ranks=ranks, y=y, amount=amount, weight=weight)
+    at = partial(operating_points, ranks=ranks, y=y, amount=amount, weight=weight)
 
     def flagging(shares: Doubles) -> Doubles:
         return np.unique(np.quantile(ranks, 1 - shares, weights=weight, method="inverted_cdf"))
@@ -137,8 +134,8 @@ def _calibration(y: Floats, scores: Doubles, weight: Doubles, axes: Axes) -> Non
     axes.legend()
 
 
-def _trade_off(sweep: list[Outcome], threshold: float, name: str, axes: Axes) -> None:
-    thresholds = [outcome.threshold for outcome in sweep]
+def _trade_off(sweep: list[OperatingPoint], threshold: float, name: str, axes: Axes) -> None:
+    thresholds = [point.threshold for point in sweep]
     axes.plot(thresholds, [o.money for o in sweep], color=FRAUD, label="Fraud money caught")
     axes.plot(thresholds, [o.recall for o in sweep], color=FRAUD, ls="--", label="Frauds caught")
     axes.plot(thresholds, [o.alerts for o in sweep], color=LEGITIMATE, label="Transactions flagged")

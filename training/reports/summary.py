@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from features.clock import span_words
+from features.clock import describe_span
 from scoring.bundle import Manifest
 from training.evaluation.held_out import ALL, BLOCKLIST, NEW, NO_FEED, UNLISTED, Evaluation, Period
-from training.evaluation.metrics import TOP_CLIENTS, Figure, Figures
+from training.evaluation.metrics import TOP_CLIENTS, Metric, Metrics
 
-_FIGURES = {
+_TITLES = {
     "auc": "AUC",
     "average_precision": "Average precision",
     "recall_at_1_percent": "Recall at 1% false positives",
@@ -31,13 +31,13 @@ def test_days(evaluation: Evaluation) -> str:
     """Which rows the figures are of, and how far they lie from the training rows."""
     if evaluation.test is None:
         return "Not tested"
-    gap = f"after a gap of {span_words(evaluation.gap)}" if evaluation.gap else "with no gap"
+    gap = f"after a gap of {describe_span(evaluation.gap)}" if evaluation.gap else "with no gap"
     return f"Tested on {_period(evaluation.test)}, {gap}"
 
 
 def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
-    policy, delay, figures = manifest.policy, manifest.label_delay, evaluation.figures
-    labels = "no label feed" if delay is None else f"labels after {span_words(delay)}"
+    policy, delay, metrics = manifest.policy, manifest.label_delay, evaluation.metrics
+    labels = "no label feed" if delay is None else f"labels after {describe_span(delay)}"
     yield f"Trained on {_period(evaluation.train)}, with {len(manifest.features)} features and {labels}."
     if policy.review_cost is None:
         yield f"A score of {policy.threshold:.4g} or more is flagged."
@@ -46,16 +46,16 @@ def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
     if evaluation.test is None:
         return
     yield f"{test_days(evaluation)}."
-    if ALL not in figures:
+    if ALL not in metrics:
         yield "The test rows hold only one class, so there are no figures."
         return
-    groups = {title: figures[name] for name, title in _GROUPS.items() if name in figures}
+    groups = {title: metrics[name] for name, title in _GROUPS.items() if name in metrics}
     # Two groups abreast fit a terminal of 80 columns.
     for start in range(0, len(groups), 2):
         yield ""
         yield from _table(dict(list(groups.items())[start : start + 2]))
     yield "\nIn brackets: 95% intervals. From precision down: at the bundle's threshold."
-    if blocklist := figures.get(BLOCKLIST):
+    if blocklist := metrics.get(BLOCKLIST):
         yield (
             f"A plain blocklist of clients with a known fraud: precision {blocklist.precision.value:.3f}, "
             f"recall {blocklist.recall.value:.3f}, "
@@ -69,15 +69,17 @@ def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
             yield f"{days:<32}{ranking}{found.false_positive_rate:.3f}"
 
 
-def _table(groups: dict[str, Figures]) -> Iterator[str]:
+def _table(groups: dict[str, Metrics]) -> Iterator[str]:
     rows = {"": list(groups), "Rows (frauds)": [f"{g.rows:,} ({g.frauds:,})" for g in groups.values()]}
-    rows |= {title: [_figure(getattr(g, name)) for g in groups.values()] for name, title in _FIGURES.items()}
+    rows |= {
+        title: [_with_interval(getattr(g, name)) for g in groups.values()] for name, title in _TITLES.items()
+    }
     for title, cells in rows.items():
         yield f"{title:<32}{''.join(f'{cell:<24}' for cell in cells)}".rstrip()
 
 
-def _figure(figure: Figure) -> str:
-    return f"{figure.value:.3f} ({figure.low:.3f}-{figure.high:.3f})"
+def _with_interval(metric: Metric) -> str:
+    return f"{metric.value:.3f} ({metric.low:.3f}-{metric.high:.3f})"
 
 
 def _period(period: Period) -> str:

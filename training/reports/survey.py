@@ -7,10 +7,10 @@ import numpy as np
 
 from features.keys import Keys
 from features.profile import Profile
+from features.progress import Progress
 from features.rows import Doubles, Floats, Integers, Mask
 from ingest.files.transactions import TransactionFile
 from training.methods.blocks import ROWS
-from training.methods.names import Report
 
 COMMONEST = 8
 
@@ -55,7 +55,7 @@ class Survey:
     """Each column's share of missing values."""
     tokens: dict[str, Integers]
     """The categorical columns."""
-    words: dict[int, str]
+    vocabulary: dict[int, str]
     numeric: tuple[str, ...]
     numbers: Floats
     """An even sample of the rows, by `numeric`."""
@@ -65,7 +65,7 @@ class Survey:
         tokens = self.tokens[column]
         seen, counts = np.unique(tokens[tokens != 0], return_counts=True)
         common = seen[np.argsort(-counts, kind="stable")[: COMMONEST + (len(seen) == COMMONEST + 1)]]
-        parts = [(self.words[token][:80], tokens == token) for token in common.tolist()]
+        parts = [(self.vocabulary[token][:80], tokens == token) for token in common.tolist()]
         parts.append((f"({len(seen) - len(common):,} others)", ~np.isin(tokens, [0, *common])))
         parts.append(("(missing)", tokens == 0))
         return [Group.of(name, self.is_fraud[rows]) for name, rows in parts if rows.any()]
@@ -84,7 +84,7 @@ class Survey:
         return Clients(name, len(seen), len(frauds), honest, fraudulent, len(frauds) - honest - fraudulent)
 
 
-def survey(file: TransactionFile, profile: Profile, report: Report) -> Survey:
+def survey(file: TransactionFile, profile: Profile, progress: Progress) -> Survey:
     schema, keys, count = profile.schema(file.columns), Keys(profile), file.count
     step = -(-count // ROWS)
     categorical = [
@@ -95,7 +95,7 @@ def survey(file: TransactionFile, profile: Profile, report: Report) -> Survey:
     client, partial = np.empty(count, np.int64), np.empty(count, np.bool_)
     numbers = np.empty((-(-count // step), len(schema.numbers)), np.float32)
     gaps: Counter[str] = Counter()
-    words: dict[int, str] = {}
+    vocabulary: dict[int, str] = {}
     done = 0
     for chunk in file.chunks(schema):
         rows, here = chunk.rows, slice(done, done + len(chunk))
@@ -106,9 +106,9 @@ def survey(file: TransactionFile, profile: Profile, report: Report) -> Survey:
         for names, absent in ((schema.numbers, np.isnan(rows.numbers)), (schema.texts, rows.tokens == 0)):
             gaps.update(dict(zip(names, absent.sum(axis=0).tolist(), strict=True)))
         numbers[-(-done // step) : -(-here.stop // step)] = rows.numbers[-done % step :: step]
-        words |= rows.words
+        vocabulary |= rows.vocabulary
         done = here.stop
-        report("Reading", done / count)
+        progress("Reading", done / count)
     missing = {name: gaps[name] / count for name in file.columns if name in schema.position}
     columns = file.times, amount, is_fraud, client, partial
-    return Survey(file.name, file.notices, *columns, missing, tokens, words, schema.numbers, numbers)
+    return Survey(file.name, file.notices, *columns, missing, tokens, vocabulary, schema.numbers, numbers)

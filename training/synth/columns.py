@@ -27,13 +27,13 @@ class Draw(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How far fraud moves the value up, or toward the last of the listed values."""
 
 
-class Presence(Draw, frozen=True):
+class PresenceLayout(Draw, frozen=True):
     share: float = 1.0
     among: str = "always"
     """Another group, its opposite ("!group"), or "age" for the cards used before."""
 
 
-class Column(Draw, frozen=True):
+class ColumnLayout(Draw, frozen=True):
     fact: str | None = None
     """A field of the visit, `card` or `hour`."""
     earlier: float = 0.0
@@ -58,12 +58,12 @@ class Masked(msgspec.Struct):
     amounts: str
     blocks: dict[str, str]
 
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> dict[str, ColumnLayout]:
         found, amounts = {}, set(_numbers(self.amounts))
         for group, spans in self.blocks.items():
             for place, number in enumerate(_numbers(spans)):
                 subset, amount = place // 3, number in amounts
-                found[number] = Column(
+                found[number] = ColumnLayout(
                     log=(3.0, 0.9) if amount else (0.1 + 0.2 * (place % 3), 0.7),
                     decimals=amount,
                     risk=(0.85, 0.0, 0.0, 0.4)[subset % 4],
@@ -74,10 +74,10 @@ class Masked(msgspec.Struct):
 
 
 class Layout(msgspec.Struct):
-    presence: dict[str, Presence]
-    transaction: dict[str, Column]
+    presence: dict[str, PresenceLayout]
+    transaction: dict[str, ColumnLayout]
     masked: Masked
-    identity: dict[str, Column]
+    identity: dict[str, ColumnLayout]
 
 
 def load_layout() -> Layout:
@@ -86,7 +86,7 @@ def load_layout() -> Layout:
     return layout
 
 
-class Chunk:
+class Draws:
     """Some visits in a row. A client's traits come from a hash, so they are the same in every chunk."""
 
     def __init__(self, layout: Layout, visits: Visits, rng: np.random.Generator, salt: int) -> None:
@@ -107,10 +107,10 @@ class Chunk:
     def identities(self) -> pa.Table:
         return self._table(self.layout.identity).filter(self.groups["device"])
 
-    def _table(self, columns: dict[str, Column]) -> pa.Table:
+    def _table(self, columns: dict[str, ColumnLayout]) -> pa.Table:
         return pa.table({name: self._text(name, column) for name, column in columns.items()})
 
-    def _text(self, name: str, column: Column) -> pa.Array:
+    def _text(self, name: str, column: ColumnLayout) -> pa.Array:
         missing = ~self.groups[column.present]
         if column.values:
             edges = np.cumsum(list(column.values.values()))
@@ -118,13 +118,13 @@ class Chunk:
             text = pa.array(column.values).take(pa.array(places, mask=missing))
             return text.fill_null(column.otherwise) if column.otherwise else text
         distinct = pa.array(self._number(name, column), mask=missing).dictionary_encode()
-        words = distinct.dictionary.cast(pa.string())
+        texts = distinct.dictionary.cast(pa.string())
         if not column.whole:
-            dotted = pc.match_substring(words, ".")
-            words = pc.if_else(dotted, words, pc.binary_join_element_wise(words, ".0", ""))
-        return words.take(distinct.indices)
+            dotted = pc.match_substring(texts, ".")
+            texts = pc.if_else(dotted, texts, pc.binary_join_element_wise(texts, ".0", ""))
+        return texts.take(distinct.indices)
 
-    def _number(self, name: str, column: Column) -> Array:
+    def _number(self, name: str, column: ColumnLayout) -> Array:
         if column.fact == "card":
             return self.card
         if column.fact == "hour":
@@ -143,7 +143,7 @@ class Chunk:
 
     def _draw(self, name: str, draw: Draw) -> Array:
         """A standard normal number for each row, but for the pull of fraud."""
-        if isinstance(draw, Column) and draw.follows:
+        if isinstance(draw, ColumnLayout) and draw.follows:
             if draw.follows not in self.leaders:
                 self.leaders[draw.follows] = self._draw(draw.follows, Draw(draw.by, draw.risk))
             return 0.98 * self.leaders[draw.follows] + 0.2 * self._noise()

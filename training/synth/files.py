@@ -1,6 +1,5 @@
 """Writes the two made-up files, a chunk at a time."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,17 +8,16 @@ import pyarrow as pa
 from pyarrow import csv
 
 from features.errors import BadInput
+from features.progress import Progress
 from ingest.writing.staging import staged
-from training.synth.columns import Chunk, load_layout
+from training.synth.columns import Draws, load_layout
 from training.synth.visits import FIRST_ID, plan_visits
 
 MOST_ROWS = 6_000_000
 CHUNK_ROWS = 20_000
 
 
-def synthesize(
-    rows: int, out: Path, seed: int = 0, report: Callable[[str, float], None] | None = None
-) -> tuple[Path, Path]:
+def synthesize(rows: int, out: Path, seed: int = 0, progress: Progress | None = None) -> tuple[Path, Path]:
     """Writes the transactions and the identities in the folder `out`, and returns their paths.
 
     The same rows and seed give the same bytes. Only files that it made itself are replaced.
@@ -39,9 +37,9 @@ def synthesize(
         layout, rng = load_layout(), np.random.default_rng(seed)
         visits, salt = plan_visits(rows, rng), int(rng.integers(2**62))
         for start in range(0, rows, CHUNK_ROWS):
-            if report:
-                report("Making up transactions", start / rows)
-            chunk = Chunk(layout, visits[start : start + CHUNK_ROWS], rng, salt)
+            if progress:
+                progress("Making up transactions", start / rows)
+            chunk = Draws(layout, visits[start : start + CHUNK_ROWS], rng, salt)
             _append(chunk.transactions(), transactions)
             _append(chunk.identities(), identities)
     return paths

@@ -7,9 +7,13 @@ from hypothesis import strategies as st
 
 from features.clock import DAY, HOUR
 from features.errors import BadInput
-from features.families.history import LATEST, WORDS
-from features.keys import ABSENT, Keys, describe, key_of
-from tests.features.payments import PROFILE, features_of, rows_of
+from features.families.history_state import LATEST
+from features.keys import ABSENT, Keys, describe_key, key_of
+from tests.features.payments import CATALOG, PROFILE, features_of, rows_of
+
+STATISTICS = [
+    n.rpartition(":")[2] for n in CATALOG.numbers if n.startswith("history:card:") and "_of_" not in n
+]
 
 
 def test_history_holds_the_earlier_rows_and_not_this_one():
@@ -69,7 +73,7 @@ def test_the_client_stays_one_while_its_day_count_grows_and_however_it_is_spelle
     assert len(set(clients)) == 3
     assert keys.partial(rows).tolist() == [False] * 4 + [True]
     assert [key_of(PROFILE, "client", fields) for fields in keys.fields(rows)] == clients
-    assert describe(PROFILE, "client", keys.fields(rows)[4]) == "card a, a missing zip and day-age 1"
+    assert describe_key(PROFILE, "client", keys.fields(rows)[4]) == "card a, a missing zip and day-age 1"
 
 
 def test_a_link_with_no_value_links_nobody():
@@ -102,7 +106,7 @@ def test_in_any_order_an_event_reads_just_the_earlier_ones_that_have_come(drawn)
     found = features_of([{"time": time, "amount": amount} for time, amount in drawn])
     for row, (now, _) in enumerate(drawn):
         earlier = [(time, amount) for time, amount in drawn[:row] if time <= now]
-        read = {name: found[f"history:card:{name}"][row] for name in WORDS}
+        read = {name: found[f"history:card:{name}"][row] for name in STATISTICS}
         if earlier and row - len(earlier) > LATEST:
             assert [name for name, value in read.items() if value == value] == ["since_first"]
             continue

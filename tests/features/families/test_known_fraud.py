@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from features.clock import DAY
-from features.families import fraud_ages
-from features.families.frauds import FEED, MOST, KnownFraud, KnownFrauds, client_link, pack_links
-from features.labels import CHARGEBACK, VERDICT, LabelFeed, Report, Spell, add_report, spells
+from features.families.frauds import MOST, ConfirmedFraud, ConfirmedFrauds, client_link, pack_links
+from features.families.known_fraud import FEED, SILENCE, KnownFraud
+from features.labels import CHARGEBACK, VERDICT, Interval, LabelFeed, Report, add_report, intervals
 from features.profile import Profile
 from tests.features.payments import features_of
 
@@ -33,8 +33,8 @@ from tests.features.payments import features_of
     ],
 )
 def test_when_a_transaction_counts_as_fraud(reports, expected):
-    found = spells(reduce(add_report, reports, []), time=1)
-    assert [(spell.start, spell.end) for spell in found] == expected
+    found = intervals(reduce(add_report, reports, []), time=1)
+    assert [(interval.start, interval.end) for interval in found] == expected
 
 
 def test_a_fraud_counts_from_its_report_across_cards_and_a_silent_feed_is_unknown():
@@ -81,8 +81,8 @@ def test_a_client_is_the_same_whether_or_not_a_late_identity_has_added_a_link():
 def test_a_dated_withdrawal_overrules_a_files_report_with_no_time():
     feed = LabelFeed(7 * DAY, {"1": [Report(True), Report(False, 2 * DAY)], "2": [Report(True)]})
     withdrawn, standing = feed.of(["1", "2"], np.zeros(2), np.full(2, np.nan)).values()
-    assert spells(withdrawn, 0) == []
-    assert [spell.start for spell in spells(standing, 0)] == [7 * DAY]
+    assert intervals(withdrawn, 0) == []
+    assert [interval.start for interval in intervals(standing, 0)] == [7 * DAY]
 
 
 CARDS = Profile(id="id", time="time", amount="amount", label="fraud", client=("card",), partition_key="card")
@@ -92,22 +92,22 @@ CARDS = Profile(id="id", time="time", amount="amount", label="fraud", client=("c
 def of_the_card(known, days, sent=None):
     time = np.array(days, np.float64) * DAY
     found, _ = known.read(["new"] * len(time), time, np.ones(len(time)), np.full((len(time), 1), 7), sent)
-    return dict(zip(known.names, found.T, strict=True))
+    return dict(zip(KnownFraud(known.profile, known.profile.schema()).numbers, found.T, strict=True))
 
 
 def fraud_on(day, reported):
-    return KnownFraud(str(day), day * DAY, 1, CARD, [Spell(reported * DAY, math.inf, True)])
+    return ConfirmedFraud(str(day), day * DAY, 1, CARD, [Interval(reported * DAY, math.inf, True)])
 
 
 def test_slow_reports_of_old_frauds_do_not_hide_the_newest():
-    known = KnownFrauds(CARDS, [fraud_on(60, 67), *(fraud_on(day, 68) for day in range(MOST + 8))])
+    known = ConfirmedFrauds(CARDS, [fraud_on(60, 67), *(fraud_on(day, 68) for day in range(MOST + 8))])
     found = of_the_card(known, [69])
     assert found[FEED] == found["known:client:since_latest"] == 9 * DAY
 
 
-def test_a_spell_holds_only_for_rows_sent_within_it():
-    twice = [Spell(0, math.inf, False, 10, 20), Spell(0, math.inf, False, 30)]
-    known = KnownFrauds(CARDS, [KnownFraud("a", 0, 1, CARD, twice)])
+def test_an_interval_holds_only_for_rows_sent_within_it():
+    twice = [Interval(0, math.inf, False, 10, 20), Interval(0, math.inf, False, 30)]
+    known = ConfirmedFrauds(CARDS, [ConfirmedFraud("a", 0, 1, CARD, twice)])
     found = of_the_card(known, [1] * 4, np.array([9.0, 10, 20, 30]))
     np.testing.assert_array_equal(found["known:client:frauds"], [np.nan, 1, np.nan, 1])
     assert of_the_card(known, [1])["known:client:frauds"] == 1
@@ -115,21 +115,21 @@ def test_a_spell_holds_only_for_rows_sent_within_it():
 
 def test_a_fraud_stored_by_the_first_release_still_counts():
     stored = msgspec.msgpack.encode([["a", 0.0, 1.0, CARD, [[5.0, math.inf, True]]]])
-    known = KnownFrauds(CARDS, msgspec.msgpack.decode(stored, type=list[KnownFraud]))
+    known = ConfirmedFrauds(CARDS, msgspec.msgpack.decode(stored, type=list[ConfirmedFraud]))
     assert of_the_card(known, [1], np.ones(1))["known:client:frauds"] == 1
 
 
 @pytest.mark.parametrize("batch", [1, 37, 700])
 def test_a_hot_key_agrees_with_a_plain_search_in_any_order_and_through_replacements(batch):
-    random, known, standing = np.random.default_rng(batch), KnownFrauds(CARDS), {}
+    random, known, standing = np.random.default_rng(batch), ConfirmedFrauds(CARDS), {}
 
     def drawn():
         time, delay, length, sent, wait = random.integers(1, [300, 40, 30, 100, 30]).tolist()
         ends, waits, is_replaced, is_gone = random.random(4) < 0.4
         start = (time + delay) * DAY
         end, until = start + length * DAY if ends else math.inf, sent + wait if is_replaced else math.inf
-        spell = Spell(start, end, True, sent if waits else 0, until)
-        return KnownFraud(str(random.integers(1500)), time * DAY, 1, CARD, [] if is_gone else [spell])
+        interval = Interval(start, end, True, sent if waits else 0, until)
+        return ConfirmedFraud(str(random.integers(1500)), time * DAY, 1, CARD, [] if is_gone else [interval])
 
     for _ in range(2800 // batch):
         frauds = [drawn() for _ in range(batch)]
@@ -141,7 +141,7 @@ def test_a_hot_key_agrees_with_a_plain_search_in_any_order_and_through_replaceme
             ages = sorted(
                 now - fraud.time
                 for fraud in standing.values()
-                for s in fraud.spells
+                for s in fraud.intervals
                 if s.start <= now < s.end and s.sent_from <= sent[row] < s.sent_until
                 if now - fraud.time <= CARDS.horizon_seconds
             )[:MOST]
@@ -153,15 +153,18 @@ def test_a_hot_key_agrees_with_a_plain_search_in_any_order_and_through_replaceme
 LINKED = msgspec.structs.replace(CARDS, links=(("shop",), ("device",), ("address",)))
 
 
+NAMES = KnownFraud(LINKED, LINKED.schema()).numbers
+
+
 def linked_fraud(id_, day, amount, keys):
     (links,) = pack_links(np.array([keys]))
-    return KnownFraud(id_, day * DAY, amount, links, [Spell(day * DAY + 1, math.inf, True)])
+    return ConfirmedFraud(id_, day * DAY, amount, links, [Interval(day * DAY + 1, math.inf, True)])
 
 
 def days_on_day_100(frauds, keys):
-    known = KnownFrauds(LINKED, frauds)
+    known = ConfirmedFrauds(LINKED, frauds)
     (found,), _ = known.read(["new"], np.array([100.0 * DAY]), np.array([50.0]), np.array([keys]))
-    return dict(zip(known.names, found / DAY, strict=True))
+    return dict(zip(KnownFraud(known.profile, known.profile.schema()).numbers, found / DAY, strict=True))
 
 
 def test_ages_are_those_of_the_newest_fraud_of_each_kind():
@@ -170,17 +173,17 @@ def test_ages_are_those_of_the_newest_fraud_of_each_kind():
     found = days_on_day_100(frauds, [11, 13, 15, 0])
     ages = {"latest": 2, "2_frauds": 5, "4_frauds": 40, "like_amount": 12, "run_began": 12}
     assert {name: found[f"known:shop:since_{name}"] for name in ages} == ages
-    assert (found["known:keys:since_2_shared"], found[fraud_ages.SILENCE]) == (40, 2)
+    assert (found["known:keys:since_2_shared"], found[SILENCE]) == (40, 2)
     assert np.isnan([found["known:shop:since_16_frauds"], found["known:keys:since_3_shared"]]).all()
 
     defrauded = days_on_day_100(frauds, [3, 13, 15, 0])
-    assert defrauded["known:shop:since_run_began"] == 2 and np.isnan(defrauded[fraud_ages.SILENCE])
+    assert defrauded["known:shop:since_run_began"] == 2 and np.isnan(defrauded[SILENCE])
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_no_further_fraud_makes_a_defrauded_clients_ages_greater_even_on_full_keys(seed):
     random, own = np.random.default_rng(seed), np.array([11, 13, 15, 17])
-    names = [*fraud_ages.names(LINKED), *(f"known:{key}:since_latest" for key in LINKED.keys)]
+    names = [name for name in NAMES if ":since_" in name and "earliest" not in name and name != FEED]
     frauds, before = [], dict.fromkeys(names, np.nan)
     for at in range(8 * MOST):
         # The first frauds are the most alike, and the later ones push them out of sight.

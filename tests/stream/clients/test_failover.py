@@ -7,13 +7,12 @@ import pytest
 from redis import RedisError
 
 from features.errors import BadInput
-from features.families.history import History, counts
 from features.profile import load_profile
-from stream.clients.redis import NO_CLUSTER, connect, failure_words, log_in
+from stream.clients.redis import NO_CLUSTER, connect, describe_failure, log_in
 from stream.embedded.process import free_ports
 from stream.embedded.servers import RedisServer
 from stream.state.namespace import Namespace
-from tests.stream.running import assert_stream_equals, backtest, published, start_workers
+from tests.stream.running import assert_stream_equals, backtest, history_counts, published, start_workers
 from tests.waiting import wait_for
 
 
@@ -64,7 +63,7 @@ def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
     replay = spawn("replay", made_up, "--rate", "1000", *unlabelled, env=env)
 
     def scored():
-        return namespace.summary().count("scored")
+        return namespace.checkpoint().count("scored")
 
     wait_for(lambda: scored() > 500, "the load to begin")
     replica.process.send_signal(signal.SIGSTOP)
@@ -85,8 +84,7 @@ def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
     )
     assert scored() == len(expected)
     profile = load_profile()
-    stored = namespace.redis.mget(namespace.redis.keys(namespace.key("k:*")))
-    assert counts(History(profile).unpack(stored)).sum() == len(expected) * len(profile.history_keys)
+    assert sum(history_counts(namespace)) == len(expected) * len(profile.history_keys)
 
 
 def test_a_wrong_sentinel_address_names_its_fault(watched):
@@ -100,7 +98,7 @@ def test_a_wrong_sentinel_address_names_its_fault(watched):
             log_in(connect(address))
     with pytest.raises(RedisError) as raised:
         log_in(connect(address_of(sentinel).replace("/main", "/other")))
-    assert "no Sentinel answers with a working primary" in failure_words(raised.value)
+    assert "no Sentinel answers with a working primary" in describe_failure(raised.value)
 
 
 def test_a_cluster_is_refused_with_the_reason(settings, cli, tmp_path):
@@ -111,6 +109,6 @@ def test_a_cluster_is_refused_with_the_reason(settings, cli, tmp_path):
         assert (done.returncode, done.stderr.splitlines()[-1]) == (2, f"Error: {NO_CLUSTER}")
         with pytest.raises(RedisError) as raised:
             connect(node.url).get("key")
-        assert failure_words(raised.value) == NO_CLUSTER
+        assert describe_failure(raised.value) == NO_CLUSTER
     with pytest.raises(BadInput, match="Cluster is not supported"):
         connect(f"redis://127.0.0.1:{port},127.0.0.1:{bus}")

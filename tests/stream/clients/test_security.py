@@ -24,7 +24,7 @@ from stream.clients.redis import connect, log_in
 from stream.clients.topics import ensure_topics
 from stream.embedded.process import free_ports
 from stream.embedded.servers import RedisServer
-from stream.errors import Unreachable
+from stream.errors import Unavailable
 from stream.settings import INPUTS, TOPICS, Settings
 from stream.tools.dead_letters import read_letters
 from tests.servers import apache_kafka
@@ -135,7 +135,7 @@ def test_everything_works_over_sasl_and_tls_with_the_listed_rights(
     settings, admin, grant, spawn, cli, made_up, bundle_path, tmp_path
 ):
     def refusal():
-        with pytest.raises(Unreachable, match=r"fraud\.transactions is missing") as raised:
+        with pytest.raises(Unavailable, match=r"fraud\.transactions is missing") as raised:
             ensure_topics(settings)
         return str(raised.value)
 

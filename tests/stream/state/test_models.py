@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from features.errors import BadInput, Failure
 from scoring.bundle import MODEL, load_bundle, seal
+from stream.state.keys import RedisKeys
 from stream.state.models import KEPT, PROMOTIONS, Models
 from stream.state.namespace import Namespace
 from tests.stream import running
@@ -61,7 +62,7 @@ def test_ten_promotions_and_rollbacks_under_load_lose_nothing(
         )
 
     replay = spawn("replay", made_up, *delay, "--rate", "500")
-    wait_for(lambda: space.summary().count("scored"), "the first score", 120)
+    wait_for(lambda: space.checkpoint().count("scored"), "the first score", 120)
     for turn in range(1, 11):
         command("model", "promote", new[:5])
         await_log(f"Serving model {new}", turn)
@@ -81,7 +82,7 @@ def test_ten_promotions_and_rollbacks_under_load_lose_nothing(
         with pytest.raises(BadInput, match=cause):
             command("model", "promote", unfit.manifest.id)
         assert models.promotions() == [old]
-        space.redis.rpush(settings.key("promotions"), unfit.manifest.id)
+        space.redis.rpush(RedisKeys(settings.namespace).named("promotions"), unfit.manifest.id)
         await_log(f"Refused model {unfit.manifest.id}, and still serving {old}")
         command("model", "rollback")
 
@@ -90,7 +91,7 @@ def test_ten_promotions_and_rollbacks_under_load_lose_nothing(
     command("replay", made_up, *delay)
     wait_for(lambda: len(published(settings, "scores")) >= 12000, "the repeats", 60)
     assert all(score == first[str(score["id"])] for score in published(settings, "scores"))
-    assert space.summary().count("scored") == 6000
+    assert space.checkpoint().count("scored") == 6000
 
     # Either model's decisions are explained by that model, from what it was served.
     with (made_up / "train_transaction.csv").open() as file:
@@ -140,7 +141,7 @@ def test_pushes_and_promotions_are_bounded_and_every_rollback_has_its_bundle(set
     starts = [id_[0] for id_ in models.pushed()]
     with pytest.raises(BadInput, match="Give more of the id"):
         command("model", "promote", max(starts, key=starts.count))
-    space.redis.hset(settings.key(f"model:{ids[-1]}"), MODEL, b"cut")
+    space.redis.hset(RedisKeys(settings.namespace).named(f"model:{ids[-1]}"), MODEL, b"cut")
     with pytest.raises(BadInput, match="checksum"):
         command("model", "promote", ids[-1])
     assert re.search(f"{ids[-1]} .* damaged", command("model", "list"))
@@ -193,10 +194,14 @@ def test_the_docs_retrain_challenger_and_change_of_keys(
     challenger, second = (
         settings.model_copy(update={"namespace": settings.namespace + end}) for end in ("challenger", "2")
     )
-    wait_for(lambda: Namespace(challenger).summary().count("scored") == 6000, "the challenger", 120)
+    wait_for(lambda: Namespace(challenger).checkpoint().count("scored") == 6000, "the challenger", 120)
     wait_for(lambda: len(latest(published(challenger, "scores"))) == 6000, "its scores", 60)
     wait_for(
-        lambda: Namespace(challenger).redis.exists(challenger.key(f"drift:{retrained}")), "its counts", 30
+        lambda: Namespace(challenger).redis.exists(
+            RedisKeys(challenger.namespace).named(f"drift:{retrained}")
+        ),
+        "its counts",
+        30,
     )
     with (made_up / "train_transaction.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -226,4 +231,4 @@ def test_the_docs_retrain_challenger_and_change_of_keys(
         wait_for(lambda side=side: "1" in latest(published(side, "scores")), "the new score", 120)
         output = latest(published(side, "scores"))["1"]
         assert (output["model"], output["score"]) == (model, pytest.approx(score, abs=1e-6))
-        assert Namespace(side).summary().count("scored") == 6001
+        assert Namespace(side).checkpoint().count("scored") == 6001

@@ -22,8 +22,8 @@ pytestmark = pytest.mark.real_kafka
 
 ALLOW = """
 import time
-from stream.state.lists import Entry, Lists
-from stream.state.namespace import Namespace
+from stream.clients.lists import Entry, Lists
+from stream.clients.namespace import Namespace
 from stream.settings import Settings
 entry = Entry("old", "allow", "card1", 1, "a card", "Known", "Ana", time.time() + 3600)
 Lists(Namespace(Settings())).put(entry)
@@ -55,23 +55,23 @@ def test_a_released_bundle_and_namespace_go_on_serving(
     identity = "--identity", made_up / "train_identity.csv"
     cli("replay", tmp_path / "early.csv", *identity, "--from", 41, cwd=old)
     send(settings, "identities", [{"TransactionID": "never", "DeviceInfo": "Windows"}])
-    wait_for(lambda: space.redis.exists(space.key("t:never")), "the identity to wait")
+    wait_for(lambda: space.redis.exists(space.keys.named("t:never")), "the identity to wait")
     assert "Stop them first" in cli("migrate", check=False).stderr
     worker.terminate()
     assert worker.wait(60) == 0
 
     def interrupt(*_):
-        if space.redis.keys(space.key("k:*")):
+        if space.redis.keys(space.keys.named("k:*")):
             raise KeyboardInterrupt
 
     monkeypatch.setattr(migration, "_PAGE", 200)
     with pytest.raises(KeyboardInterrupt):
         migration.migrate(space, interrupt)
-    assert space.redis.keys(space.key("h:*"))
+    assert space.redis.keys(space.keys.named("h:*"))
     start_workers(spawn, settings)
-    assert (space.summary().count("format"), space.redis.keys(space.key("h:*"))) == (FORMAT, [])
+    assert (space.checkpoint().count("format"), space.redis.keys(space.keys.named("h:*"))) == (FORMAT, [])
     assert "is up to date" in run(namespace_env, "migrate")
-    assert space.redis.zrange(space.key("waiting"), 0, -1) == [space.key("t:never").encode()]
+    assert space.redis.zrange(space.keys.waiting, 0, -1) == [space.keys.named("t:never").encode()]
 
     cli("replay", made_up, "--from", 61)
     later = {row["TransactionID"] for row in rows[len(early) :]}
@@ -84,17 +84,17 @@ def test_a_released_bundle_and_namespace_go_on_serving(
 
     # The inputs that the release kept still serve a late identity.
     bare = next(
-        row["TransactionID"] for row in early[::-1] if not space.record(row["TransactionID"]).identity
+        row["TransactionID"] for row in early[::-1] if not space.records([row["TransactionID"]])[0].identity
     )
     send(settings, "identities", [{"TransactionID": bare, "DeviceInfo": "Windows"}])
-    wait_for(lambda: space.record(bare).revision == 1, "the revision")
+    wait_for(lambda: space.records([bare])[0].revision == 1, "the revision")
     assert json.loads(run(namespace_env, "explain", early[-9]["TransactionID"], "--json"))["inputs"][
         "card1"
     ] == float(early[-9]["card1"])
 
     # Its lists and promotions have been made safe from a loss.
-    space.redis.delete(*map(space.key, ("lists", "promotions", f"model:{model}")))
-    space.redis.hdel(space.key("state"), "control")
+    space.redis.delete(*map(space.keys.named, ("lists", "promotions", f"model:{model}")))
+    space.redis.hdel(space.keys.checkpoint, "control")
     wait_for(lambda: Models(space).promotions() == [model], "the promotion to be restored")
     assert [entry.id for entry in Lists(space).entries()] == ["old"]
     assert Models(space).bundle(model).manifest.format == 1

@@ -1,16 +1,17 @@
-"""A backfill works ahead of Redis, and must leave what a step at a time would."""
+"""A backfill leaves what a backtest would have seen, whatever else writes meanwhile."""
 
 import numpy as np
 import pytest
 
-from features.families.history import counts
 from features.labels import LabelFeed
 from ingest.files.transactions import TransactionFile
 from scoring.bundle import load_bundle
 from scoring.score_file import backtest
 from scoring.scorer import Scorer
+from stream.state.keys import RedisKeys
 from stream.state.namespace import Namespace
 from stream.tools import backfill
+from tests.stream.running import history_counts
 
 FEED = LabelFeed(3600.0)
 
@@ -26,16 +27,15 @@ def load(settings, made_up, bundle_path, monkeypatch):
     scorer, namespace = Scorer(load_bundle(bundle_path)), Namespace(settings)
     file = TransactionFile(made_up, scorer.profile)
 
-    def run(report=quiet, before=np.inf):
-        return backfill.backfill(namespace, scorer, file, FEED, report, before)
+    def run(progress=quiet, before=np.inf):
+        return backfill.backfill(namespace, scorer, file, FEED, progress, before)
 
     def check():
         for scored in backtest(scorer, file, FEED, quiet):
-            stored = [namespace.record(id_).score for id_ in scored.observed.rows.ids]
-            assert stored == scored.scores.tolist()
-        histories = namespace.redis.mget(namespace.redis.keys(namespace.key("k:*")))
-        assert counts(scorer.sources.history.unpack(histories)).sum() == 2 * file.count
-        assert namespace.summary().count("scored") == file.count
+            stored = [namespace.records([id_])[0].score for id_ in scored.observed.rows.ids]
+            assert stored == scored.decisions.scores.tolist()
+        assert sum(history_counts(namespace)) == 2 * file.count
+        assert namespace.checkpoint().count("scored") == file.count
 
     return file, run, check
 
@@ -63,6 +63,8 @@ def test_a_first_history_and_a_plain_record_fit_redis_small_allocations(load, se
     _, run, _ = load
     run()
     redis = Namespace(settings).redis
-    histories, records = (redis.mget(redis.keys(settings.key(f"{kind}:*"))) for kind in "kt")
+    histories, records = (
+        redis.mget(redis.keys(RedisKeys(settings.namespace).named(f"{kind}:*"))) for kind in "kt"
+    )
     assert min(map(len, histories)) <= 44
     assert np.median(list(map(len, records))) <= 124

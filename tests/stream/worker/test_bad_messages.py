@@ -82,7 +82,7 @@ def test_ten_thousand_bad_messages_stop_nothing_and_change_no_score(
             letter.value(),
         )
     assert found == expected
-    assert Namespace(settings).summary().count("scored") == len(rows["transactions"])
+    assert Namespace(settings).checkpoint().count("scored") == len(rows["transactions"])
     assert page(worker, "/healthz")[0] == 200
 
     def counted():
@@ -100,7 +100,7 @@ def test_ten_thousand_bad_messages_stop_nothing_and_change_no_score(
     exported = Counter(value for _, value in read_lines(tmp_path / "letters.jsonl", settings).values())
     assert exported == Counter(value for _, _, value in expected.values())
 
-    send(settings, [("transactions", None, b"<xml/>")] * REJECT_RUN)
+    send(settings, [("transactions", str(at), b"<xml/>") for at in range(REJECT_RUN)])
     wait_for(lambda: page(worker, "/healthz")[0] == 503, "a run of rejects to show in health")
     assert "dead-letters summary" in page(worker, "/healthz")[1]
     doctor = cli("doctor", check=False)
@@ -168,6 +168,6 @@ def test_dead_letters_are_listed_safely_then_mended_and_counted_once(
     assert len({json.dumps(score) for score in published(settings, "scores")}) == 2
     assert Counter(message.key() for message in messages(settings, "transactions"))[b"9633"] == 4
     namespace = Namespace(settings)
-    assert namespace.summary().count("scored") == 2
-    assert len(wait_for(lambda: namespace.record("1").reports, "the mended label")) == 1
+    assert namespace.checkpoint().count("scored") == 2
+    assert len(wait_for(lambda: namespace.records(["1"])[0].reports, "the mended label")) == 1
     assert len(list(read_letters(settings))) == 5

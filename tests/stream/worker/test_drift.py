@@ -13,12 +13,14 @@ from scoring.backtest import Backtest
 from scoring.bundle import load_bundle
 from scoring.drift import SCORE, WINDOW
 from scoring.scorer import Scorer
+from stream.state.drift import BLOCK, read_window
+from stream.state.keys import RedisKeys
 from stream.state.namespace import Namespace
-from stream.worker.drift import BLOCK, DriftWatch, read_window
+from stream.worker.drift import DriftWatch
 from tests.stream.in_process import run, send
 from tests.stream.running import page, start_workers
 from tests.waiting import wait_for
-from training.synth import synthesize
+from training.synth.files import synthesize
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +38,16 @@ def strangers(scorer, tmp_path_factory):
 
 def scored(scorer, file, delay=7 * 86400):
     (chunk,) = file.chunks(scorer.schema, file.count)
-    return scorer.score(Backtest(scorer.profile, LabelFeed(delay)).observe(chunk.rows, chunk.is_fraud))
+    return scorer.score(Backtest(scorer.catalog, LabelFeed(delay)).observe(chunk.rows, chunk.is_fraud))
+
+
+def with_scores(scored, scores):
+    return replace(scored, decisions=replace(scored.decisions, scores=scores))
 
 
 def part(whole, rows):
     values = Values(whole.values.numbers[rows], whole.values.codes[rows])
-    return replace(whole, values=values, scores=whole.scores[rows])
+    return with_scores(replace(whole, values=values), whole.decisions.scores[rows])
 
 
 def named(space, scorer, *batches):
@@ -63,25 +69,28 @@ def test_quiet_with_or_without_labels_and_one_partition_at_a_time(
     order = np.argsort(whole.observed.rows.number("card1") % partitions, kind="stable")
     for rows in np.split(order, 12):
         assert named(space, scorer, part(whole, rows)) == set()
-    assert space.redis.llen(settings.key(f"drift:{scorer.manifest.id}")) == WINDOW // BLOCK
+    assert (
+        space.redis.llen(RedisKeys(settings.namespace).named(f"drift:{scorer.manifest.id}"))
+        == WINDOW // BLOCK
+    )
 
 
 def test_any_dropped_column_is_named_alone(settings, scorer, strangers):
-    space, whole, sources = Namespace(settings), scored(scorer, strangers), scorer.sources
+    space, whole, catalog = Namespace(settings), scored(scorer, strangers), scorer.catalog
     common = {presence.column for presence in scorer.manifest.reference.presence if presence.share >= 0.005}
     assert len(common) > 0.95 * len(scorer.manifest.columns)
     for column in common:
         broken = part(whole, np.arange(WINDOW))
-        if column in sources.numbers:
-            broken.values.numbers[:, sources.numbers.index(column)] = np.nan
-        if column in sources.categories:
-            broken.values.codes[:, sources.categories.index(column)] = 0
+        if column in catalog.numbers:
+            broken.values.numbers[:, catalog.numbers[column]] = np.nan
+        if column in catalog.categories:
+            broken.values.codes[:, catalog.categories[column]] = 0
         assert named(space, scorer, broken) == {(column, "missing")}
 
 
 def test_shifted_scores_are_named(settings, scorer, strangers):
     whole = scored(scorer, strangers)
-    assert named(Namespace(settings), scorer, replace(whole, scores=whole.scores**0.5)) == {
+    assert named(Namespace(settings), scorer, with_scores(whole, whole.decisions.scores**0.5)) == {
         (SCORE, "distribution")
     }
 
@@ -130,7 +139,7 @@ def test_a_worker_names_a_broken_producer_within_5000_events(
     space, (worker,) = Namespace(settings), start_workers(spawn, settings, "--bundle", bundle_path)
     assert "not scored enough" in run(namespace_env, "model", "drift")
     send(settings, "transactions", events[:5000])
-    wait_for(lambda: space.summary().count("scored") == 5000, "the scores", 60)
+    wait_for(lambda: space.checkpoint().count("scored") == 5000, "the scores", 60)
     wait_for(lambda: read_window(space, scorer.manifest).transactions == WINDOW, "a full window", 30)
     assert "No drift" in run(namespace_env, "model", "drift")
 

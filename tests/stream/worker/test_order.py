@@ -120,7 +120,7 @@ def test_a_label_and_its_retraction_each_count_from_where_they_were_sent(setting
 
     # A producer that stamps messages with their event time must not escape the labels for ever.
     namespace = Namespace(settings)
-    wait_for(lambda: namespace.summary().count("drained") > began / 1000 + 1, "the topics to be drained")
+    wait_for(lambda: namespace.checkpoint().count("drained") > began / 1000 + 1, "the topics to be drained")
     send(settings, "transactions", [payment(7)], [began - 3_600_000], key="7")
     assert frauds_seen(settings, 7) == 1
 
@@ -134,9 +134,9 @@ def test_labels_that_keep_coming_while_the_waiting_ones_go_first_are_each_read_o
     labels(range(6000))
     send(settings, "transactions", [payment(1)])
     worker, namespace = spawn("serve", "--bundle", bundle_path, "--batch-size", 20), Namespace(settings)
-    wait_for(lambda: namespace.redis.zcard(namespace.key("waiting")), "the first labels", 120)
+    wait_for(lambda: namespace.redis.zcard(namespace.keys.waiting), "the first labels", 120)
     labels(range(6000, 7503))
-    wait_for(lambda: namespace.redis.zcard(namespace.key("waiting")) == 7502, "every label")
+    wait_for(lambda: namespace.redis.zcard(namespace.keys.waiting) == 7502, "every label")
     wait_for(lambda: 'messages_total{topic="labels"} 7503.0' in page(worker, "/metrics")[1], "their count")
 
 
@@ -157,7 +157,7 @@ def test_a_backlog_that_unpacks_to_two_gigabytes_is_drained_in_bounded_memory(se
 
     def drained():
         peaks.append(worker.memory_info().rss)
-        return namespace.summary().count("scored") == 8000
+        return namespace.checkpoint().count("scored") == 8000
 
     wait_for(drained, "every score", 180)
     assert max(peaks) < 1.2e9

@@ -65,7 +65,8 @@ def test_times_years_ahead_are_dead_letters_and_a_long_pause_is_not(
     send(settings, "transactions", payments, key="1")
     start_workers(spawn, settings, "--bundle", bundle_path)
     wait_for(
-        lambda: Namespace(settings).record("4") and len(list(read_letters(settings))) == 2, "the outputs"
+        lambda: Namespace(settings).records(["4"])[0] and len(list(read_letters(settings))) == 2,
+        "the outputs",
     )
     assert latest(published(settings, "scores")).keys() == {"2", "3", "4"}
     for letter in read_letters(settings):

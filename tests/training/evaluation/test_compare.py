@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from features.errors import BadInput
 from features.profile import load_profile
-from fraudline.commands.compare import app
+from fraudline.cli import app
 from ingest.files.transactions import TransactionFile
 from training.candidates import prepare
 from training.dataset import read_dataset
@@ -27,7 +27,7 @@ def quiet(stage, share):
 
 
 def compare(*arguments):
-    printed = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    printed = CliRunner().invoke(app, ["compare", *map(str, arguments)], catch_exceptions=False).stdout
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in printed.splitlines() if "|" in line]
     return {name: dict(zip(rows[0][1:], cells, strict=True)) for name, *cells in rows[2:]}
 

@@ -7,7 +7,8 @@ from scipy import stats
 from sklearn import metrics
 
 from features.clock import DAY
-from training.evaluation.metrics import Figure, Tested, daily_top_client_precision, measure
+from scoring.decision import decide
+from training.evaluation.metrics import Metric, Tested, daily_top_client_precision, measure
 from training.recipe import Recipe
 from training.thresholds import calibrate, choose_policy, threshold_for
 
@@ -52,10 +53,10 @@ def test_an_interval_is_as_wide_as_theory_says_and_counts_a_client_once():
 @pytest.mark.parametrize("clients", [1, 2, 5])
 def test_few_clients_give_wide_intervals_however_many_rows_they_have(clients):
     found = msgspec.structs.asdict(measure(replace(rows(), client=np.arange(5000) % clients)))
-    for name, figure in found.items():
-        if isinstance(figure, Figure):
-            assert 0 <= figure.low <= figure.value <= figure.high <= 1, name
-            assert figure.high - figure.low > 0.4, name
+    for name, metric in found.items():
+        if isinstance(metric, Metric):
+            assert 0 <= metric.low <= metric.value <= metric.high <= 1, name
+            assert metric.high - metric.low > 0.4, name
 
 
 def test_the_frauds_of_one_client_among_many_say_little_of_recall():
@@ -69,13 +70,13 @@ def test_a_perfect_figure_and_a_single_day_get_wilsons_interval():
     tested = rows()
     found = measure(replace(tested, flagged=tested.is_fraud == 1, time=tested.time / 10))
     top = found.top_client_precision
-    for figure, hits, count in (found.recall, found.frauds, found.frauds), (top, round(100 * top.value), 100):
+    for metric, hits, count in (found.recall, found.frauds, found.frauds), (top, round(100 * top.value), 100):
         expected = stats.binomtest(hits, count).proportion_ci(method="wilson")
-        assert (figure.low, figure.high) == pytest.approx(tuple(expected), abs=1e-4)
+        assert (metric.low, metric.high) == pytest.approx(tuple(expected), abs=1e-4)
 
 
 def test_precision_is_unknown_when_nothing_is_flagged():
-    assert measure(replace(rows(), flagged=np.zeros(5000, bool))).precision == Figure(0, 0, 1)
+    assert measure(replace(rows(), flagged=np.zeros(5000, bool))).precision == Metric(0, 0, 1)
 
 
 def test_top_clients_are_counted_once_a_day():
@@ -110,7 +111,7 @@ def test_each_policy_flags_what_was_asked():
 
     def flagged(**choice):
         policy = choose_policy(Recipe(**choice), scores, tested.is_fraud, tested.weight, tested.time)
-        return policy.flags(scores, tested.amount)
+        return decide(scores, tested.amount, policy).flagged
 
     assert flagged(false_positive_rate=0.05)[tested.is_fraud == 0].mean() == pytest.approx(0.05, abs=0.001)
     assert tested.weight[flagged(alerts_per_day=30)].sum() == pytest.approx(300, abs=5)

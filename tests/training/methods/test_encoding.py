@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from features.encoders import Encoder
+from features.catalog import Catalog
 from features.keys import code_of
-from features.observed import Sources, Values
+from features.observed import Values
 from features.profile import Profile
 from features.rows import Tokens
 from training.methods.encoding import fit_encoders, past_only
@@ -18,27 +18,27 @@ PROFILE = Profile(
     categorical=("shop",),
     coded=("area",),
 )
-SOURCES = Sources(PROFILE, PROFILE.schema(["shop", "area"]))
+CATALOG = Catalog(PROFILE, PROFILE.schema(["shop", "area"]))
 NAN = np.nan
 
 
-def values_of(cells, name, words):
-    codes = np.zeros((len(cells), len(SOURCES.categories)), np.int64)
-    codes[:, SOURCES.categories.index(name)] = (
+def values_of(cells, name, vocabulary):
+    codes = np.zeros((len(cells), len(CATALOG.categories)), np.int64)
+    codes[:, CATALOG.categories[name]] = (
         list(map(code_of, np.array(cells, np.float32)))
         if name == "area"
-        else [Tokens(words)[cell] for cell in cells]
+        else [Tokens(vocabulary)[cell] for cell in cells]
     )
-    return Values(np.zeros((len(cells), len(SOURCES.numbers)), np.float32), codes)
+    return Values(np.zeros((len(cells), len(CATALOG.numbers)), np.float32), codes)
 
 
 def encoded(method, seen, later, name="shop", y=None, weight=None):
     """Each feature's values for the `later` cells, once fitted on those `seen`."""
-    words = {}
-    codes = values_of(seen, name, words).codes
+    vocabulary = {}
+    codes = values_of(seen, name, vocabulary).codes
     y, weight = np.array(y or [0] * len(seen), np.float32), np.array(weight or [1] * len(seen), np.float32)
-    fitted = fit_encoders(method, SOURCES, [name], codes, words, y, weight, lambda *_: None)
-    matrix = Encoder(SOURCES, fitted.features, fitted.tables).encode(values_of(later, name, {}))
+    fitted = fit_encoders(method, CATALOG, [name], codes, vocabulary, y, weight, lambda *_: None)
+    matrix = CATALOG.encoder(fitted.features, fitted.tables).encode(values_of(later, name, {}))
     return {feature.name: column.tolist() for feature, column in zip(fitted.features, matrix.T, strict=True)}
 
 
@@ -93,14 +93,14 @@ def test_the_stored_target_table_is_a_smoothed_rate_over_the_overall_one():
 
 @pytest.mark.parametrize("delay", [0, 7])
 def test_a_training_row_sees_only_labels_reported_before_it(delay):
-    random, words = np.random.default_rng(0), {}
+    random, vocabulary = np.random.default_rng(0), {}
     cells = random.choice(["a", "b", "c", None], 200)
     time = np.sort(random.integers(0, 60, 200)).astype(np.float64)
     y, weight = random.choice(np.float32([0, 0, 1, NAN]), 200), random.choice(np.float32([1, 3]), 200)
-    codes, rows = values_of(cells, "shop", words).codes, np.array([0, 5, 5, *range(20, 200, 3)])
-    fitted = fit_encoders("target", SOURCES, ["shop"], codes, words, y, weight, lambda *_: None)
+    codes, rows = values_of(cells, "shop", vocabulary).codes, np.array([0, 5, 5, *range(20, 200, 3)])
+    fitted = fit_encoders("target", CATALOG, ["shop"], codes, vocabulary, y, weight, lambda *_: None)
     matrix = np.zeros((len(rows), 1), np.float32)
-    past_only(matrix, fitted.features, SOURCES, codes, y, weight, time, delay, rows)
+    past_only(matrix, fitted.features, CATALOG, codes, y, weight, time, delay, rows)
     for row, found in zip(rows, matrix[:, 0], strict=True):
         heard = (time + delay <= time[row]) & (time < time[row]) & ~np.isnan(y)
         own, expected = heard & (cells == cells[row]), 1

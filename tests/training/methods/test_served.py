@@ -9,7 +9,7 @@ from tests.stream.running import assert_stream_equals, backtest, start_workers
 from training.candidates import prepare
 from training.dataset import read_dataset
 from training.recipe import Recipe
-from training.synth import synthesize
+from training.synth.files import synthesize
 from training.train import fit_bundle, train_on
 
 # Selection and balancing change only which features and trees a bundle has. So every kind of

@@ -9,8 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from features.errors import BadInput
-from fraudline.commands.explore import app
+from fraudline.cli import app
 from scoring.bundle import load_bundle
+from training.evaluation.metrics import Tested
 from training.reports.model_report import write_model_report
 
 PROFILE = """
@@ -40,7 +41,7 @@ PAYMENTS = pd.DataFrame(
 
 
 def explore(*arguments):
-    CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    CliRunner().invoke(app, ["explore", *map(str, arguments)], catch_exceptions=False)
 
 
 def words(path):
@@ -100,7 +101,8 @@ def test_the_model_report_holds_weighted_figures_and_reasons(bundle_path, tmp_pa
     y, amount = np.float32([1, 0, 1, 1, 0, 0]), np.array([10.0, 1, 20, 70, 1, 1])
     reasons = {"<i>": "too faint", "x1": "copied", "x2": "copied"}
     importance = {best: 6, manifest.features[0].name: 2}
-    write_model_report(page, manifest, "Test day 9", y, scores, amount, 3 - 2.0 * y, importance, reasons)
+    tested = Tested(np.zeros(6), amount, np.arange(6), y, 3 - 2.0 * y, scores, scores >= threshold)
+    write_model_report(page, manifest, "Test day 9", tested, importance, reasons)
     text = words(page)
     assert f"AUC {7 / 9:.3f} Average precision {(1 + 2 / 5 + 3 / 6) / 3:.3f}" in text
     assert "flagged 41.7% Precision 40.0% Recall 66.7% Fraud money caught 30.0%" in text
@@ -108,5 +110,5 @@ def test_the_model_report_holds_weighted_figures_and_reasons(bundle_path, tmp_pa
     assert "<i> too faint x1-x2 copied" in text
     assert len(charts(page)) == 4
 
-    write_model_report(page, manifest, "", y[:0], scores[:0], amount[:0], amount[:0], importance, {})
+    write_model_report(page, manifest, "", tested.take(np.arange(0)), importance, {})
     assert "no curves" in words(page)

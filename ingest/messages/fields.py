@@ -1,0 +1,52 @@
+"""What a message's fields must hold, whatever its format. Each check raises Rejected, and names the field."""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from features.profile import Profile
+
+Value = TypeVar("Value")
+Document = dict[str, Any]
+
+
+class Rejected(Exception):
+    """Why a message is a dead letter: a short `cause` to count by, and a `reason` that names the field."""
+
+    def __init__(self, cause: str, reason: str) -> None:
+        super().__init__(reason)
+        self.cause, self.reason = cause, reason.encode(errors="replace").decode()
+
+
+class Fields:
+    def __init__(self, profile: Profile) -> None:
+        self._profile, self._read_time = profile, profile.clock.read
+        self._earliest, self._latest = profile.times
+
+    def optional(self, name: str, written: object, read: Callable[[object], Value]) -> Value:
+        try:
+            return read(written)
+        except ValueError as error:
+            raise Rejected("bad-value", f"{name} is {self._shown(name, written)}, {error}.") from None
+
+    def required(self, name: str, written: object, read: Callable[[object], Value | None]) -> Value:
+        value = self.optional(name, written, read)
+        if value is None or value != value:
+            raise Rejected("missing-field", f"{name} is missing.")
+        if type(written) is bool and name != self._profile.label:
+            raise Rejected("bad-value", f"{name} is {self._shown(name, written)}, expected a value.")
+        return value
+
+    def time(self, name: str, written: object) -> float:
+        time = self.required(name, written, self._read_time)
+        if self._earliest <= time <= self._latest:
+            return time
+        limits = " to ".join(str(self._profile.clock.write(limit)) for limit in self._profile.times)
+        raise Rejected(
+            "bad-time", f"{name} is {self._shown(name, written)}, outside the profile's range of {limits}."
+        )
+
+    def _shown(self, name: str, written: object) -> str:
+        if type(written) in (dict, list):
+            return "an object" if type(written) is dict else "a list"
+        return "not usable" if name in self._profile.secret else json.dumps(written)[:60]

@@ -1,0 +1,75 @@
+"""What the worker shows of each batch: metrics, health, drift and warnings."""
+
+import logging
+import math
+import time
+from collections import Counter
+
+from features.clock import DAY
+from features.families.known_fraud import FEED
+from scoring.scorer import Scored, Scorer
+from scoring.step import Outcome
+from stream.state.namespace import Namespace
+from stream.worker import metrics
+from stream.worker.drift import DriftWatch
+from stream.worker.health import REJECT_RUN, Health
+from stream.worker.parts import Part
+
+log = logging.getLogger(__name__)
+
+_SILENCE = 7 * DAY
+"""A feed is silent when its newest fraud is this much older than the delay that the model was trained for."""
+
+
+class Monitor:
+    def __init__(self, scorer: Scorer, namespace: Namespace, health: Health) -> None:
+        self.drift = DriftWatch(scorer, namespace)
+        self._scorer, self._settings, self._health = scorer, namespace.settings, health
+        self._warned: dict[str, float] = {}
+
+    def record(self, part: Part, outcome: Outcome) -> None:
+        batch, rejects = part.batch, part.rejects(outcome)
+        for topic, messages in batch.messages.items():
+            if messages:
+                metrics.MESSAGES.labels(topic).inc(len(messages))
+        metrics.REPEATS.inc(outcome.repeats)
+        metrics.LATE_IDENTITIES.inc(outcome.revised)
+        metrics.ALERTS.inc(sum([record.alert is not None for _, record in outcome.decided]))
+        for (name, cause), count in Counter(
+            (message.topic(), reject.cause) for message, reject in rejects
+        ).items():
+            metrics.REJECTS.labels(name, cause).inc(count)
+            self._warn(
+                cause, f"Dead letters from {name}: {cause}. See `fraudline dead-letters list`.", every=60
+            )
+        if transactions := batch.messages["transactions"]:
+            metrics.LATENCY.observe(max(time.time() - transactions[0].timestamp()[1] / 1000, 0))
+            health = self._health
+            health.rejected_in_a_row = (
+                0 if outcome.scored or outcome.repeats else health.rejected_in_a_row + len(transactions)
+            )
+            if health.rejected_in_a_row >= REJECT_RUN:
+                self._warn("reject run", health.faults()[-1], every=60)
+        if outcome.scored:
+            metrics.SCORED.inc(len(outcome.scored.decisions.scores))
+            self._watch(outcome.scored)
+
+    def _watch(self, scored: Scored) -> None:
+        self.drift.add(scored)
+        if (delay := self._scorer.manifest.label_delay) is not None:
+            newest_fraud_age = scored.values.numbers[-1, self._scorer.catalog.numbers[FEED]]
+            silent = not newest_fraud_age <= delay + _SILENCE
+            metrics.LABELS_SILENT.set(silent)
+            if silent:
+                self._warn(
+                    "labels",
+                    "This model uses confirmed fraud, but has been getting no labels. It stays sound without "
+                    "them, and catches more with them: send chargebacks to "
+                    f"{self._settings.topic('labels')}.",
+                    every=3600,
+                )
+
+    def _warn(self, subject: str, text: str, every: float) -> None:
+        if time.monotonic() - self._warned.get(subject, -math.inf) > every:
+            self._warned[subject] = time.monotonic()
+            log.warning("%s", text)
