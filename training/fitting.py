@@ -82,13 +82,15 @@ def with_gaps(matrix: Floats, features: Sequence[Feature]) -> Floats:
 
 
 def _in_steps(matrix: Floats, features: Sequence[Feature]) -> None:
-    """Fills in each age that is missing, and rounds the others down, which changes no split at a step.
+    """Fills in what is missing, and rounds each age down, which changes no split at a step.
 
     XGBoost bins by quantiles. Most rows have no known fraud, so it would leave few bins for those that have,
     and put the oldest frauds in one with none.
     """
     for column, feature in zip(matrix.T, features, strict=True):
-        if feature.missing is not None:
+        if feature.missing == 0:
+            np.nan_to_num(column, copy=False)
+        elif feature.missing is not None:
             steps = np.array([0, *(feature.missing * _STEPS)], np.float32)
             column[:] = steps[steps.searchsorted(np.fmin(column, steps[-1]), "right").clip(1) - 1]
 

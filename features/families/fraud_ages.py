@@ -18,9 +18,14 @@ from features.compiled import compiled
 from features.rows import Doubles, Floats, Integers
 
 RANKS = (2, 4, 16)
-STATISTICS = (*(f"since_{rank}_frauds" for rank in RANKS), "since_like_amount", "since_run_began")
-"""The ages of each key, besides that of its newest fraud."""
-LIKE_AMOUNT, RUN = len(RANKS), len(RANKS) + 1
+STATISTICS = (
+    *(f"since_{rank}_frauds" for rank in RANKS),
+    "since_like_amount",
+    "since_run_began",
+    "shared_keys",
+)
+"""Each key's ages besides that of its newest fraud, and the most keys that one of its frauds shares."""
+LIKE_AMOUNT, RUN, MOST_SHARED = range(len(RANKS), len(STATISTICS))
 _WIDTH = len(STATISTICS)
 SHARED_KEYS = (2, 3, 4, 5, 6, 8)
 
@@ -50,13 +55,13 @@ def read_ages(
     """Each key's STATISTICS, the ages of the newest frauds with SHARED_KEYS, and the feed's silence.
 
     Where a key has as many as `found` can hold, any fraud may hide behind the last. Its age then stands in,
-    so that pushing a fraud out of sight makes no age greater.
+    so that pushing a fraud out of sight makes no age greater. Nor does it lower a count of shared keys.
     """
     links, most = keys.shape[1], found.shape[2]
-    by_shared, last_seen = np.empty(links + 1), np.empty(links)
+    by_shared, last_seen, most_shared = np.empty(links + 1), np.empty(links), np.empty(links, np.int64)
     for row in range(len(time)):
         now, has_fraud, full = time[row], counts[row, 0] > 0, 0
-        by_shared[:] = np.inf
+        by_shared[:], most_shared[:] = np.inf, 0
         for link in range(links):
             first, count, like, began = link * _WIDTH, counts[row, link], np.nan, np.nan
             for at in range(count):
@@ -74,10 +79,17 @@ def read_ages(
                 for key in range(links):
                     shared += (keys[row, key] != 0) & (keys[row, key] == interval_keys[position, key])
                 by_shared[shared] = min(by_shared[shared], age)
+                for key in range(links):
+                    if keys[row, key] != 0 and keys[row, key] == interval_keys[position, key]:
+                        most_shared[key] = max(most_shared[key], shared)
             out[row, first + LIKE_AMOUNT], out[row, first + RUN] = like, began
             if count == most:
                 last_seen[full] = now - intervals[found[row, link, most - 1]].time
                 full += 1
+        for link in range(links):
+            if counts[row, link]:
+                hidden = full if counts[row, link] == most else 0
+                out[row, link * _WIDTH + MOST_SHARED] = max(most_shared[link], hidden)
         for link in range(full):
             shared = 0
             for other_link in range(full):

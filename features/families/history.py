@@ -31,7 +31,6 @@ _DESCRIPTIONS = {
 """In the order in which `history_state.advance` gives them."""
 _MOMENTARY = ("since_latest", "amount_to_mean", "amount_deviations", "amount_to_latest", "hour_count")
 """The others describe the key more than the transaction."""
-_LIFELONG = ("mean_amount", "amount_spread")
 _FEW_TRANSACTIONS = 5
 """Enough to tell a new client from a known one. The full count only grows."""
 
@@ -116,7 +115,7 @@ class History(KeyedFamily):
         for source, (key, statistic) in self._sources.items():
             if key != CLIENT and statistic not in _MOMENTARY:
                 offer[source] = "its key pools clients, so it would only tell past episodes apart"
-            elif statistic in _LIFELONG:
+            elif statistic == "amount_spread":
                 offer[source] = "it keeps the mark of every past fraud, so scores would drift"
             else:
                 offer[source] = Feature(source, "value", (source,), most=caps.get(statistic))

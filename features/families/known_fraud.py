@@ -31,6 +31,7 @@ _DESCRIPTIONS = {
     **{name: f"{{key}} had {n} confirmed frauds within {{span}}" for name, n in _RANKS.items()},
     "since_like_amount": "within {span}, {key} had a confirmed fraud of a like amount, or very many of any",
     "since_run_began": "the latest run of confirmed frauds of {key} goes back at least {span}",
+    "shared_keys": "a confirmed fraud of {key} shares up to {value} of this transaction's keys",
 }
 _WHEN_MISSING = {
     **{name: f"fewer than {n} confirmed frauds are known for {{key}}" for name, n in _RANKS.items()},
@@ -96,7 +97,7 @@ class KnownFraud(StatefulFamily):
         return _DESCRIPTIONS[statistic].format(key=who, value=format_number(value), span=span)
 
     def offer(self, rows: TrainingRows) -> Offer:
-        """Only ages, for the reasons in `fraud_ages`. Alerts and bundles of format 1 read the other numbers.
+        """Only what `fraud_ages` measures. Alerts and bundles of format 1 read the other numbers.
 
         A fraud older than the fitting rows go back reads as none, except on a key where fraud lasts.
         """
@@ -107,9 +108,13 @@ class KnownFraud(StatefulFamily):
         caps = {
             source: memories[key]
             for source, (key, statistic) in self._of_a_key.items()
-            if statistic in ("since_latest", *fraud_ages.STATISTICS)
+            if statistic in ("since_latest", *fraud_ages.STATISTICS) and statistic != "shared_keys"
         } | dict.fromkeys(self._shared, max(memories.values()))
         offer: Offer = {source: _age(source, cap, direction=-1) for source, cap in caps.items()}
+        for source in (self.source(key, "shared_keys") for key in memories if memories[key] == horizon):
+            offer[source] = Feature(
+                source, "value", (source,), float(len(memories)), missing=0.0, direction=1
+            )
         offer[SILENCE] = _age(SILENCE, memory, direction=1)
         return dict.fromkeys(offer, TOO_SHORT) if np.isnan(rows.number(FEED)[: rows.fitting]).all() else offer
 

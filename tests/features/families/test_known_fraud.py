@@ -174,6 +174,7 @@ def test_ages_are_those_of_the_newest_fraud_of_each_kind():
     ages = {"latest": 2, "2_frauds": 5, "4_frauds": 40, "like_amount": 12, "run_began": 12}
     assert {name: found[f"known:shop:since_{name}"] for name in ages} == ages
     assert (found["known:keys:since_2_shared"], found[SILENCE]) == (40, 2)
+    assert found["known:shop:shared_keys"] * DAY == pytest.approx(2)
     assert np.isnan([found["known:shop:since_16_frauds"], found["known:keys:since_3_shared"]]).all()
 
     defrauded = days_on_day_100(frauds, [3, 13, 15, 0])
@@ -192,4 +193,5 @@ def test_no_further_fraud_makes_a_defrauded_clients_ages_greater_even_on_full_ke
         frauds.append(linked_fraud(str(at), random.uniform(at / 4, at / 4 + 30), 50 + 9 * at, keys))
         after = days_on_day_100(frauds, own)
         assert [name for name in names if not (np.isnan(before[name]) or after[name] <= before[name])] == []
+        assert not any(after[name] < before.get(name, 0) for name in NAMES if name.endswith("shared_keys"))
         before = after
