@@ -12,10 +12,10 @@ import lz4.block
 import msgspec
 import numpy as np
 
-from features.catalog import Catalog
 from features.observed import Observed
 from features.rows import Rows
 from scoring.records import Record
+from scoring.scorer import Scorer
 
 PAGE_ROWS = 64
 ROW_BITS = 14
@@ -40,10 +40,11 @@ def locate(place: int) -> tuple[int, str]:
     return place >> ROW_BITS, str(place % (1 << ROW_BITS) // PAGE_ROWS)
 
 
-def pack(observed: Observed) -> dict[str, bytes]:
+def pack(scorer: Scorer, observed: Observed) -> dict[str, bytes]:
     """A batch's pages by name, with its keys alone for matching list entries, and its vocabulary."""
     rows = observed.rows
-    parts: list[np.ndarray] = [rows.tokens, rows.numbers, *observed.recalled.values()]
+    parts: list[np.ndarray] = [rows.tokens, rows.numbers]
+    parts += [observed.recalled[family.name].take(kept, axis=1) for family, kept in scorer.kept.items()]
     table = np.concatenate([part.view(np.uint8) for part in parts], axis=1)
     starts = range(0, len(rows), PAGE_ROWS)
     pages = {str(at // PAGE_ROWS): lz4.block.compress(table[at : at + PAGE_ROWS]) for at in starts}
@@ -52,13 +53,13 @@ def pack(observed: Observed) -> dict[str, bytes]:
     return pages | {KEYS: observed.keys.tobytes(), VOCABULARY: msgspec.msgpack.encode(vocabulary)}
 
 
-def unpack(catalog: Catalog, ids: list[str], records: Sequence[Record], pages: Sequence[Page]) -> Observed:
-    """The transactions as they were served. `catalog` must be those of the model that scored them."""
-    schema = catalog.schema
+def unpack(scorer: Scorer, ids: list[str], records: Sequence[Record], pages: Sequence[Page]) -> Observed:
+    """The transactions as they were served. `scorer` must be the one that scored them."""
+    schema = scorer.schema
     shapes = [
         ("tokens", "<i8", len(schema.texts)),
         ("numbers", "<f4", len(schema.numbers)),
-        *((family.name, "<f4", len(family.numbers)) for family in catalog.stateful),
+        *((family.name, "<f4", len(kept)) for family, kept in scorer.kept.items()),
     ]
     layout = np.dtype([(name, kind, (width,)) for name, kind, width in shapes])
     starts = [record.place % PAGE_ROWS * layout.itemsize for record in records]
@@ -72,10 +73,16 @@ def unpack(catalog: Catalog, ids: list[str], records: Sequence[Record], pages: S
         long[packed] = own.pop(_LONG_CODES, {})
         vocabulary |= own
     time, amount = np.array([r.time for r in records]), np.array([r.amount for r in records])
-    rows = Rows(schema, ids, time, amount, parts.pop("numbers"), parts.pop("tokens"), vocabulary)
+    rows = Rows(schema, ids, time, amount, parts["numbers"], parts["tokens"], vocabulary)
     for row, (record, page) in enumerate(zip(records, pages, strict=True)):
         for column, batch in long[page.vocabulary].items():
             if token := np.frombuffer(batch, "<i8").item(record.place % (1 << ROW_BITS)):
                 rows.set_long_code(column, row, vocabulary[token])
     rows = replace(rows, vocabulary=rows.used_vocabulary())
-    return Observed(rows, catalog.keys.of(rows), recalled=parts)
+    observed = Observed(rows, scorer.catalog.keys.of(rows))
+    for family, kept in scorer.kept.items():
+        numbers = observed.recalled[family.name] = np.full(
+            (len(ids), len(family.numbers)), np.nan, np.float32
+        )
+        numbers[:, kept] = parts[family.name]
+    return observed

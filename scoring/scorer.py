@@ -31,6 +31,9 @@ class Scorer:
         self.catalog = Catalog(self.profile, self.schema)
         self.encoder = self.catalog.encoder(self.manifest.features, bundle.tables)
         self.forest = Forest(xgboost.Booster({"nthread": 1}, model_file=bytearray(bundle.files[MODEL])))
+        used = {source for feature in self.manifest.features for source in feature.sources}
+        self.kept = {family: family.kept(used, self.manifest.format) for family in self.catalog.stateful}
+        """Those of each stateful family's numbers that go into the pages of recent inputs."""
         names = [f.name if f.kind == "projection" else f.sources[0] for f in self.manifest.features]
         self.reasons = [(name, names.index(name)) for name in dict.fromkeys(names)]
         """What an alert can give as a reason, each with its first feature."""

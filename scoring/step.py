@@ -50,7 +50,7 @@ class State:
 class Outcome:
     changed: dict[str, Record] = field(default_factory=dict)
     frauds: list[ConfirmedFraud] = field(default_factory=list)
-    recent: dict[int, Observed] = field(default_factory=dict)
+    recent: dict[int, tuple[Scorer, Observed]] = field(default_factory=dict)
     decided: list[tuple[str, Record]] = field(default_factory=list)
     """To publish: new decisions, and the stored ones of events that came again."""
     rejects: list[tuple[str, int, Rejected]] = field(default_factory=list)
@@ -206,9 +206,10 @@ def _decide(
     labelled = {id_: r for id_, r in decided if r.reports and any(report.fraud for report in r.reports)}
     _index_frauds(state, outcome, labelled)
     if served:
-        outcome.recent[batch] = scorer.catalog.revise(observed, served, state.past)
+        scorer.catalog.revise(observed, served, state.past)
     else:
-        outcome.recent[batch] = scorer.catalog.advance(observed, state.past)
+        scorer.catalog.advance(observed, state.past)
+    outcome.recent[batch] = scorer, observed
     scored = scorer.score(observed, state.lists)
     scores, flags = scored.decisions.scores.tolist(), scored.decisions.flagged.tolist()
     for record, score, flagged in zip(records, scores, flags, strict=True):

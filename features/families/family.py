@@ -6,7 +6,7 @@ one family, and only that family knows what its name means.
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -94,6 +94,10 @@ class StatefulFamily(Family):
     @abstractmethod
     def revise(self, observed: Observed, served: Observed, past: Past) -> Floats:
         """The numbers of rows that were `served` before, now that their identities have come."""
+
+    def kept(self, used: Collection[str], bundle_format: int) -> list[int]:
+        """The places of the numbers that are kept for late identities and `explain`, given those in use."""
+        return list(range(len(self.numbers)))
 
     def read(self, observed: Observed) -> Blocks:
         return [observed.recalled[self.name]], []

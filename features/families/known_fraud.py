@@ -1,6 +1,6 @@
 """Fraud that was confirmed earlier on a transaction's keys. With no label feed it is missing, not zero."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -74,6 +74,13 @@ class KnownFraud(StatefulFamily):
 
     def revise(self, observed: Observed, served: Observed, past: Past) -> Floats:
         return self.advance(observed, past)
+
+    def kept(self, used: Collection[str], bundle_format: int) -> list[int]:
+        """Workers of the first release kept all that their bundles can read."""
+        if bundle_format == 1:
+            return list(range(self.numbers.index(FEED) + 1))
+        shown = {self.source(key, "frauds") for key in self.profile.keys}
+        return [at for at, source in enumerate(self.numbers) if source in used or source in shown]
 
     def columns(self, source: str) -> tuple[str, ...]:
         if source in self._of_a_key:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+import msgspec
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from features.profile import Profile, Schema
@@ -79,7 +79,7 @@ def json_objects(
     for count, *row in zip(present.sum(axis=1).tolist(), *written.values(), strict=True):
         fields = {name: value for name, value in zip(written, row, strict=True) if value is not None}
         fields.update(islice(numbers, count))
-        objects.append(orjson.dumps(fields))
+        objects.append(msgspec.json.encode(fields))
     return objects
 
 

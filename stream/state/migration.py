@@ -1,23 +1,19 @@
 """Brings a namespace's state from format 2 to format 3. It can be interrupted, and run twice at once.
 
-Histories get their new layout under new keys, identities and labels that wait for their transaction get an
-index, and the pages of recent inputs get room for the newer features. Lists and promotions need no step:
-`Control` copies to its topic whatever only Redis has.
+Histories get their new layout under new keys, and identities and labels that wait for their transaction get
+an index. Lists and promotions need no step: `Control` copies to its topic whatever only Redis has.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-import lz4.block
 import numpy as np
 
 from features.errors import Failure
-from features.families import fraud_ages
 from features.families.history import History
 from features.families.history_state import PAYMENTS, REFUNDS, WINDOWS, States
 from features.profile import Profile
 from features.progress import Progress
-from scoring.recent import KEYS, PAGE_ROWS
 from scoring.records import decode_record
 from stream.errors import Unavailable
 from stream.state.namespace import FORMAT, OLDER_FORMATS, Namespace
@@ -58,8 +54,6 @@ def migrate(namespace: Namespace, progress: Progress) -> bool:
         if records:
             _index_waiting(namespace, records)
         progress("Migrating", min((done := done + len(keys)) / total, 1))
-    for entry in namespace.redis.lrange(namespace.keys.recent, 0, -1):
-        _widen_pages(namespace, profile, entry.split()[0])
     namespace.redis.hset(namespace.keys.checkpoint, "format", FORMAT)
     return True
 
@@ -81,20 +75,6 @@ def _index_waiting(namespace: Namespace, keys: list[bytes]) -> None:
 
     # Another process may have finished, and be scoring these very transactions.
     namespace.redis.transaction(index, *keys)
-
-
-def _widen_pages(namespace: Namespace, profile: Profile, key: bytes) -> None:
-    """The new columns come last, and stay missing: no model that scored these rows reads them."""
-    fields = {name.decode(): value for name, value in namespace.redis.hgetall(key).items()}
-    if not fields or "widened" in fields:
-        return
-    count, pages = len(fields[KEYS]) // 8 // len(profile.keys), {"widened": b""}
-    for start in range(0, count, PAGE_ROWS):
-        name, rows = str(start // PAGE_ROWS), min(PAGE_ROWS, count - start)
-        table = np.frombuffer(lz4.block.decompress(fields[name]), np.uint8).reshape(rows, -1)
-        more = np.full((rows, fraud_ages.width(len(profile.keys))), np.nan, np.float32)
-        pages[name] = lz4.block.compress(np.hstack([table, more.view(np.uint8)]))
-    namespace.redis.hset(key, mapping=pages)
 
 
 def _move_histories(namespace: Namespace, profile: Profile, keys: list[bytes]) -> None:

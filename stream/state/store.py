@@ -153,7 +153,7 @@ class Store:
             values += map(snapshot.state.past.states[family].__getitem__, own.tolist())
         scored = len(outcome.scored.matrix) if outcome.scored else 0
         batches = {} if self._backfilling else outcome.recent
-        kept = {keys.batch(number): recent.pack(rows) for number, rows in batches.items()}
+        kept = {keys.batch(number): recent.pack(*served) for number, served in batches.items()}
         plan = {
             "fingerprint": self._fingerprint,
             "format": str(FORMAT),
@@ -210,7 +210,7 @@ class Store:
                 recent.Page(found[places[row]], found[places[row][0], recent.VOCABULARY]) for row in rows
             ]
             own_ids, own_records = [ids[row] for row in rows], [records[row] for row in rows]
-            recalled.append((scorer, recent.unpack(scorer.catalog, own_ids, own_records, pages)))
+            recalled.append((scorer, recent.unpack(scorer, own_ids, own_records, pages)))
         return recalled
 
 

@@ -60,7 +60,7 @@ class Stream:
         step = self.step(transactions, **others)
         outcome = step.run(self.state(step, self.past), settled)
         self.records |= {id_: encode_record(record) for id_, record in outcome.changed.items()}
-        self.batches |= {number: recent.pack(observed) for number, observed in outcome.recent.items()}
+        self.batches |= {number: recent.pack(*served) for number, served in outcome.recent.items()}
         return outcome
 
     def recall(self, ids, records):
@@ -68,7 +68,7 @@ class Stream:
         if not all(batch in self.batches for batch, _ in places):
             return []
         pages = [recent.Page(self.batches[b][page], self.batches[b][recent.VOCABULARY]) for b, page in places]
-        return [(self.scorer, recent.unpack(self.scorer.catalog, ids, records, pages))]
+        return [(self.scorer, recent.unpack(self.scorer, ids, records, pages))]
 
     def read(self, outcome, source):
         return outcome.scored.values.numbers[:, self.scorer.catalog.numbers[source]].tolist()
