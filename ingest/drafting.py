@@ -224,6 +224,10 @@ def _tells(column: ColumnSample, labels: Doubles) -> bool:
     """Whether `train` would refuse the column. With too few frauds to test it, its name decides."""
     if min((labels == 1).sum(), (labels == 0).sum()) < 5:
         return column.called(r"\w*fraud\w*|chargeback")
+    # That test needs dozens of frauds. A column with one value on just the honest rows shows with fewer.
+    usual = np.bincount(column.codes[labels == 0]).argmax()
+    if (column.codes[labels == 0] == usual).all() and (column.codes[labels == 1] != usual).all():
+        return True
     if column.numbers is not None:
         return LeakTest(labels).by_size(column.numbers)
     missing = np.array([value is None for value in column.values])

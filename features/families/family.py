@@ -41,7 +41,7 @@ class TrainingRows:
     weights: Doubles
     fitting: int
     span: float
-    """How far back every one of the others could see. The threshold holds only for what they showed."""
+    """How far back each of those others could see. The threshold holds only for what they showed."""
     label_delay: float
 
 
@@ -97,14 +97,14 @@ class StatefulFamily(Family):
 
     def kept(self, used: Collection[str], bundle_format: int) -> list[int]:
         """The places of the numbers that are kept for late identities and `explain`, given those in use."""
-        return list(range(len(self.numbers)))
+        return [at for at, source in enumerate(self.numbers) if source in used]
 
     def read(self, observed: Observed) -> Blocks:
         return [observed.recalled[self.name]], []
 
 
 class KeyedFamily(StatefulFamily):
-    """It keeps a few bytes for each key, in `Past.states`."""
+    """It keeps a few bytes for each key, in `Past.states`. No key may read an identity column."""
 
     needs_every_row = True
 

@@ -18,7 +18,7 @@ from features.rows import Doubles, Integers
 INTERVAL = np.dtype(
     [("id", "i8"), *((name, "f8") for name in ("time", "amount", "start", "end", "sent_from", "sent_until"))]
 )
-"""A range's bounds are one too: its newest id and time, and the spans that cover all of its intervals."""
+"""A range's bounds are an interval too, with its newest id and time, that covers all of its own."""
 Intervals = NDArray[np.void]
 Positions = NDArray[np.int32]
 
@@ -129,7 +129,7 @@ def _append(
 def _sort_keys(intervals: Intervals, run: Positions) -> tuple[Doubles, NDArray[np.uint8]]:
     """Bounds are tight only where neighbours fail for the same reason, so each kind of interval stands apart.
 
-    Spells that never end go by their fraud's time. Others go by their beginning, as in an interval tree.
+    Intervals that never end go by their fraud's time. Others go by their beginning, as in an interval tree.
     """
     places, kinds = np.empty(len(run)), np.empty(len(run), np.uint8)
     for at in range(len(run)):

@@ -1,6 +1,6 @@
 """What each client, and each value of the partition key, did before."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -81,6 +81,9 @@ class History(KeyedFamily):
     def revise(self, observed: Observed, served: Observed, past: Past) -> Floats:
         """History reads no identity column."""
         return served.recalled[self.name]
+
+    def kept(self, used: Collection[str], bundle_format: int) -> list[int]:
+        return list(range(len(self.numbers)))
 
     def unpack(self, stored: list[bytes]) -> States:
         return np.array(stored, f"S{self.layout.itemsize}").view(self.layout)

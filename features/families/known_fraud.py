@@ -79,8 +79,9 @@ class KnownFraud(StatefulFamily):
         """Workers of the first release kept all that their bundles can read."""
         if bundle_format == 1:
             return list(range(self.numbers.index(FEED) + 1))
-        shown = {self.source(key, "frauds") for key in self.profile.keys}
-        return [at for at, source in enumerate(self.numbers) if source in used or source in shown]
+        return super().kept(
+            {*used, *(self.source(key, "frauds") for key in self.profile.keys)}, bundle_format
+        )
 
     def columns(self, source: str) -> tuple[str, ...]:
         if source in self._of_a_key:

@@ -139,9 +139,9 @@ class _RowDecoder:
                     continue
             try:
                 document = _respelled(self._spellings, written := parse_quickly(message), message)
-                texts = tuple(map(document.get, self.schema.texts))
-                if any(type(text) is float and abs(text) >= 2**63 for text in texts):
-                    texts = tuple(map(self._document(message).get, self.schema.texts))
+                exact = map(document.get, (self.profile.id, *self.schema.texts))
+                if any(type(value) is float and abs(value) >= 2**63 for value in exact):
+                    document = self._document(message)
             except Rejected as reject:
                 rejects[at] = reject.with_traceback(None)
                 continue
@@ -149,6 +149,7 @@ class _RowDecoder:
                 samples.append(list(written))
                 self._unsampled = 0
             numbers = tuple(map(document.get, self.schema.numbers, repeat(math.nan)))
+            texts = tuple(map(document.get, self.schema.texts))
             yield at, (numbers, texts, tuple(map(document.get, self._roles)))
         # Learning can take some milliseconds, which only a busy worker wins back.
         self._order.learn(samples if len(messages) >= _BUSY else ())

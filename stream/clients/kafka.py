@@ -104,7 +104,7 @@ def admin(settings: Settings, **fixed: Any) -> AdminClient:
 
 
 def reach(settings: Settings, patience: float = TIMEOUT) -> tuple[AdminClient, ClusterMetadata]:
-    """A connected client, and what it sees. Raises Unreachable, or at once BadInput if it is turned away."""
+    """A connected client, and what it sees. Raises Unavailable, or at once BadInput if it is turned away."""
     errors: list[KafkaError] = []
     client, deadline = admin(settings, error_cb=errors.append), time.monotonic() + patience
     where = f"Kafka at {properties(settings)['bootstrap.servers']}"

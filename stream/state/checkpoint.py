@@ -67,7 +67,7 @@ class Checkpoint:
 
     def made_anew(self, topic_ids: Mapping[str, str]) -> list[str]:
         """The topics whose offsets here are those of an earlier topic of the same name."""
-        return [name for name, id_ in topic_ids.items() if self.text(f"id {name}") not in ("", id_)]
+        return [name for name, id_ in topic_ids.items() if id_ and self.text(f"id {name}") not in ("", id_)]
 
     def _optional(self, name: str) -> int | None:
         stored = self.fields.get(name.encode())

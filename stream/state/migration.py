@@ -22,7 +22,7 @@ _PAGE = 2000
 
 
 def migrate(namespace: Namespace, progress: Progress) -> bool:
-    """Returns whether there was anything to do. Raises Unreachable while a worker of format 2 runs."""
+    """Returns whether there was anything to do. Raises Unavailable while a worker of format 2 runs."""
     checkpoint, profile = namespace.checkpoint(), namespace.profile()
     if checkpoint.text("format") not in OLDER_FORMATS:
         return False
@@ -87,7 +87,7 @@ def _move_histories(namespace: Namespace, profile: Profile, keys: list[bytes]) -
         states = history.pack(_converted(history, [value or b"" for value in stored]))
         for key, state, milliseconds in zip(keys, states, lifetimes, strict=True):
             if state:
-                name = namespace.keys.named(f"k:{key.rpartition(b':')[2].decode()}")
+                name = namespace.keys.named(f"k:{key.rpartition(b':')[2].decode()}")  # As format 3 spells it.
                 pipe.set(name, state, px=milliseconds if milliseconds > 0 else None, nx=True)
         pipe.unlink(*keys).execute()
 

@@ -30,7 +30,8 @@ class Offsets:
         self._redis.hset(self._key, mapping={delivered_field(p): offset for p, offset in offsets.items()})
 
     def note_topic_ids(self, ids: Mapping[str, str]) -> None:
-        self._redis.hset(self._key, mapping={f"id {name}": id_ for name, id_ in ids.items()})
+        if known := {f"id {name}": id_ for name, id_ in ids.items() if id_}:
+            self._redis.hset(self._key, mapping=known)
 
     def set_count(self, name: str, count: int) -> None:
         self._redis.hset(self._key, name, count)

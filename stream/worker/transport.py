@@ -98,5 +98,5 @@ class _BatchConsumer(Service):
     on_buffer_drop = on_buffer_full
 
     def assignment(self) -> set[TP]:
-        """Partitions are the inbox's business, so Faust has none to wind down."""
+        """Partitions are the business of `BatchConsumer`, so Faust has none to wind down."""
         return set()

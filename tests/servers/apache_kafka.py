@@ -80,6 +80,14 @@ class KafkaServer(ServerProcess):
         cluster = "ZnJhdWRsaW5lLXRlc3RlZA"  # Any 16 bytes in base64.
         _run(java("kafka.tools.StorageTool", "format", "-t", cluster, "-c", str(config), *format_arguments))
 
+    def stop(self) -> None:
+        """A clean shutdown."""
+        try:
+            self.process.terminate()
+            self.process.wait(30)
+        finally:
+            self.kill()
+
     def ready(self) -> bool:
         # The log tells this whatever the listener's security, which a client would have to match.
         return b"Kafka Server started" in self.log.read_bytes()
