@@ -55,6 +55,6 @@ $(BIN)/pip:
 .cache/peers/.ready: benchmarks/peers/requirements.txt constraints.txt | .venv/.dev
 	echo "Installing the peers that the benchmarks compare with." >&2
 	$(BIN)/python -m venv .cache/peers
-	grep -E '^(faust|msgspec|numba|numpy|orjson|pandas|xgboost)' constraints.txt >.cache/peers/constraints.txt
+	grep -E '^(faust|msgspec|more-itertools|numba|numpy|orjson|pandas|sqlglot|xgboost)' constraints.txt >.cache/peers/constraints.txt
 	.cache/peers/bin/python -m pip install --quiet --constraint .cache/peers/constraints.txt --requirement $< >&2
 	touch $@

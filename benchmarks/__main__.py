@@ -6,12 +6,12 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import backlog, files, latency, soak, workload
+from benchmarks import backlog, files, latency, signals, soak, workload
 from benchmarks.running import FRAUDLINE, timed
 from tests.servers.choice import NO_REAL_KAFKA, running_servers
 
-USUAL = ["backlog", "paper", "shapes", "latency", "start"]
-LONG = ["files", "scale", "soak"]
+USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals"]
+LONG = ["order", "files", "scale", "soak"]
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"by default {', '.join(USUAL)}; also {', '.join(LONG)}")
@@ -43,6 +43,8 @@ with running_servers() as servers, tempfile.TemporaryDirectory(prefix="fraudline
         "shapes": lambda: backlog.shapes(rows(), bundle(), count, repeats),
         "latency": lambda: latency.compare(rows(), bundle(), repeats),
         "start": lambda: latency.start_and_idle(bundle(), repeats),
+        "signals": lambda: signals.speed(options.keep or folder, repeats),
+        "order": lambda: signals.order(options.keep or folder),
         "files": lambda: files.compare(folder, options.rows, repeats),
         "scale": lambda: files.scale(folder, options.rows),
         "soak": lambda: soak.run(rows(), bundle(), 3_000_000),

@@ -7,10 +7,13 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import msgspec
 import numpy as np
+import pandas as pd
 
 from features.clock import DAY
-from features.profile import load_profile
+from features.profile import Profile, load_profile
+from ingest.drafting.profile import draft
 from ingest.files.transactions import TransactionFile
 from training.dataset import Dataset, read_dataset
 from training.evaluation.held_out import ALL, BLOCKLIST, NO_FEED, UNLISTED
@@ -97,6 +100,30 @@ def features() -> Iterator[str]:
     )
 
 
+def drafted(name: str, until: str, start: str, delay: float | None) -> Trained:
+    """With the profile that `fraudline profile` drafts, unedited."""
+    os.environ.setdefault("FRAUDLINE_SECRET_KEY", "only for this benchmark")
+    profile = msgspec.toml.decode(draft(data(name)), type=Profile)
+    recipe = Recipe(
+        train_until=profile.clock.day(until), test_from=profile.clock.day(start), label_delay=delay
+    )
+    return train(TransactionFile(data(name), profile), recipe, quietly)
+
+
+def attacks() -> Iterator[str]:
+    path = "attacks/transactions.csv.gz"
+    tested = drafted(path, "2025-03-04", "2025-03-12", 7 * DAY).test
+    yield line("attacks, from 03-12", tested)
+    ids = pd.read_csv(data(path)).payment_id.tail(len(tested.time))
+    kinds = pd.read_csv(data("attacks/attacks.csv"), index_col=0).attack.reindex(ids).to_numpy()
+    caught = pd.Series(tested.scores > np.quantile(tested.scores[tested.is_fraud == 0], 0.99))
+    yield f"  recall at 1% false positives by attack: {caught.groupby(kinds).mean().round(3).to_dict()}"
+
+
+def sparkov() -> Iterator[str]:
+    yield line("sparkov, no labels, from 06-02", drafted("sparkov", "2019-05-25", "2019-06-02", None).test)
+
+
 @cache
 def handbook_rows() -> Dataset:
     profile = load_profile(Path(__file__).parents[1] / "examples" / "handbook.toml")
@@ -127,7 +154,7 @@ def ageing() -> Iterator[str]:
 
 
 CASES: dict[str, Callable[[], Iterator[str]]] = {
-    case.__name__: case for case in (wide, run, unlabelled, features, handbook, ageing)
+    case.__name__: case for case in (wide, run, unlabelled, features, handbook, ageing, attacks, sparkov)
 }
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import urllib.request
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -72,7 +72,8 @@ class Contender:
         return self
 
     def __exit__(self, *_):
-        self.process.terminate()
+        with suppress(psutil.NoSuchProcess):
+            self.process.terminate()
         if psutil.wait_procs([self.process], 10)[1]:
             self.process.kill()
         self._reader.close()

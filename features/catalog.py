@@ -1,25 +1,30 @@
 """The feature families, and through them every source that a profile offers."""
 
 import hashlib
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 import numpy as np
 
 from features.encoders import Encoder, EncoderTable, Feature
+from features.families.built_in import BuiltIn
 from features.families.client import ClientKey
 from features.families.columns import Columns
 from features.families.derived import Derived
 from features.families.family import Family, KeyedFamily, Past, StatefulFamily
 from features.families.history import History
 from features.families.known_fraud import KnownFraud
+from features.families.signals import Signals
 from features.keys import Keys
 from features.observed import Observed, Values
 from features.profile import Profile, Schema, column_of
 from features.values import conceal
 
-FAMILIES: tuple[type[Family], ...] = (Columns, Derived, History, KnownFraud, ClientKey)
+FAMILIES: tuple[type[Family], ...] = (Columns, BuiltIn, Derived, History, KnownFraud, Signals, ClientKey)
 """Recent inputs are stored in this order, so a new stateful family comes after the others."""
+AnyFamily = TypeVar("AnyFamily", bound=Family)
 
 
 class Catalog:
@@ -32,6 +37,9 @@ class Catalog:
         self.categories = _places([name for family in self.families for name in family.categories])
         """Each source's column in `Values`."""
         self.family_of = {name: own for own in self.families for name in (*own.numbers, *own.categories)}
+
+    def family(self, kind: type[AnyFamily]) -> AnyFamily:
+        return next(family for family in self.families if isinstance(family, kind))
 
     def advance(self, observed: Observed, past: Past) -> Observed:
         """Fills in what was known before each row. The rows then count in `past`."""
@@ -54,8 +62,19 @@ class Catalog:
 
     def columns(self, features: Sequence[Feature]) -> set[str]:
         """The columns of a file or message that these features need, apart from the time and amount."""
-        sources = (source for feature in features for source in feature.sources)
+        sources = [source for feature in features for source in feature.sources]
+        sources += [read for source in sources for read in self.family_of[source].sources_read(source)]
         return {column for source in sources for column in self.family_of[source].columns(source)}
+
+    def families_behind(self, source: str) -> list[Family]:
+        """Its own, and those of the sources that it is made from."""
+        family = self.family_of[source]
+        return [family, *map(self.family_of.__getitem__, family.sources_read(source))]
+
+    def fields(self, observed: Observed, shown: list[dict[str, str]]) -> list[dict[str, str]]:
+        """To each row's key parts and `shown` columns, it adds what else the families describe it by."""
+        parts = [shown, *filter(None, (family.fields(observed) for family in self.families))]
+        return [dict(ChainMap(*own)) for own in zip(*parts, strict=True)]
 
     def value(
         self, values: Values, vocabulary: Mapping[int, str], row: int, source: str

@@ -14,11 +14,14 @@ from features.values import MISSING, number_of
 
 HOUR = 3600
 DAY = 86400
+GRACE = 30 * DAY
+"""How long past their need things are kept, for a partition or a worker that lags."""
 
 TimeFormat = Literal["seconds", "epoch", "epoch_ms", "spreadsheet", "datetime"]
 
 _UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _EPOCH = date(1970, 1, 1)
+_NAIVE_EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = 25569
 """The number that spreadsheets give to 1 January 1970."""
 
@@ -60,7 +63,7 @@ class Clock:
             moment = datetime.fromisoformat(value.strip())  # type: ignore[attr-defined]
         except (AttributeError, ValueError):
             raise ValueError("expected a date and time such as 2018-04-01 13:30:00") from None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return moment.timestamp() if moment.tzinfo else (moment - _NAIVE_EPOCH).total_seconds()
 
     def seconds(self, numbers: Numbers) -> Numbers:
         """For the formats that are numbers."""

@@ -6,8 +6,9 @@ import numpy as np
 
 from features.clock import DAY
 from features.compiled import compiled
+from features.definitions import SINCE
 from features.errors import BadInput
-from features.profile import CLIENT, SINCE, Profile, Schema, column_of
+from features.profile import CLIENT, Profile, Schema, column_of
 from features.rows import Doubles, Floats, Integers, Mask, Rows
 from features.values import Code, conceal, exact_code, number_of, text_of, token_of
 

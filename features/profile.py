@@ -11,10 +11,11 @@ from pathlib import Path
 import msgspec
 
 from features.clock import Clock, TimeFormat, duration
+from features.definitions import SINCE, Definitions, SignalSettings, define
 from features.errors import BadInput
-
-SINCE = "day-"
-"""A key part "day-X" is the transaction's day less column X: fixed, where X counts days since something."""
+from features.expressions.checker import Checker
+from features.expressions.tree import Node
+from features.families import history_names
 
 CLIENT = "client"
 BUILT_IN = Path(__file__).with_name("ieee_cis.toml")
@@ -66,6 +67,8 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     splits: dict[str, TextSplit] = {}
     blocks: str | None = None
     """A regular expression for the redundant columns that may be reduced in blocks."""
+    derived: dict[str, str] = {}
+    signals: dict[str, SignalSettings] = {}
 
     def __post_init__(self) -> None:
         history = {column_of(part) for part in self.client} | set(self.tracked)
@@ -92,6 +95,47 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
                 raise ValueError(f"split {name} needs a categorical column that is not secret")
             if not re.compile(split.pattern).groups:
                 raise ValueError(f"split {name} needs a pattern with a group in parentheses")
+        self.definitions  # noqa: B018
+
+    @cached_property
+    def definitions(self) -> Definitions:
+        """Raises ValueError for a wrong expression."""
+        defined = {*self.derived, *self.signals}
+        names = {name: Node("column", value=name) for name in self._numbers}
+        names |= {name: Node("column", value=name, kind="text") for name in self._declared_texts}
+        names |= {self.time: Node("time", kind="time"), self.amount: Node("amount")}
+        names |= {name: Node("source", value=name) for name in self.history_sources}
+        barred = {
+            self.label: "is the label",
+            self.id: "is the id",
+            **dict.fromkeys(self.splits, "is a split"),
+        }
+        if hidden := defined & {*self.identity, *self.show}:
+            raise ValueError(
+                f"a derived column or a signal cannot be an identity column or shown ({min(hidden)})"
+            )
+        checker = Checker(names, barred, self.secret)
+        return define(self.derived, self.signals, checker, self.horizon_seconds, frozenset(self.identity))
+
+    @cached_property
+    def history_sources(self) -> tuple[str, ...]:
+        statistics = history_names.statistics(self.tracked)
+        return tuple(history_names.source(key, name) for key in self.history_keys for name in statistics)
+
+    @cached_property
+    def _expression_columns(self) -> dict[str, bool]:
+        """The schema's columns that expressions read, each with whether it is kept as text."""
+        read = {node for own in self.definitions.leaves.values() for node in own if node.op == "column"}
+        return dict(sorted((node.name, node.kind != "number") for node in read))
+
+    @cached_property
+    def signals_cross_partitions(self) -> bool:
+        """Whether the order of transactions on different partitions can change a signal."""
+        return any(self.partition_key not in signal.by for signal in self.signals.values())
+
+    def field(self, column: str) -> str:
+        """The column of a file or a message from which a column of the schema is read."""
+        return self.definitions.readings[column].column if column in self.definitions.readings else column
 
     @cached_property
     def clock(self) -> Clock:
@@ -133,14 +177,18 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     @cached_property
     def code_columns(self) -> frozenset[str]:
         """The number columns that are also compared for equality, so that every digit counts."""
-        return frozenset({*self.coded, *(self._numbers & {*self.key_parts})} - {self.amount})
+        signals = self.definitions.signals.values()
+        compared = [node for s in signals for node in (*s.by, *[s.value] * (s.measure == "distinct"))]
+        in_signals = {node.name for node in compared if node.op == "column" and node.kind == "number"}
+        return frozenset({*self.coded, *(self._numbers & {*self.key_parts}), *in_signals} - {self.amount})
 
     @cached_property
     def named(self) -> tuple[str, ...]:
         """Every column that the profile names."""
         roles = self.id, self.time, self.amount, self.label
+        read = self.schema().position
         lists = self.secret, self.identity, self.categorical, self.coded, self.numeric, self.ignored
-        return tuple(dict.fromkeys(chain(roles, self.schema().position, *lists)))
+        return tuple(dict.fromkeys(chain(roles, read, map(self.field, read), *lists)))
 
     @cached_property
     def _numbers(self) -> set[str]:
@@ -148,30 +196,36 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return {self.time, self.amount, *self.coded, *self.numeric, *self.tracked, *day_counts}
 
     @cached_property
-    def _texts(self) -> frozenset[str]:
+    def _declared_texts(self) -> frozenset[str]:
         named = {*self.categorical, *self.key_columns, *self.secret, *({*self.show} & {*self.ignored})}
         return frozenset(named - self._numbers)
 
     def is_text(self, column: str) -> bool:
-        return column in self._texts
+        return column in self._declared_texts or self._expression_columns.get(column, False)
+
+    def is_date(self, column: str) -> bool:
+        return any(
+            (own.function, own.column) == ("timestamp", column) for own in self.definitions.readings.values()
+        )
 
     def is_input(self, column: str) -> bool:
         """Whether the model may learn from the column's own value. A text that is only a key is no input."""
         if column in self.ignored or column in (self.id, self.time, self.label):
             return False
-        return column in self.categorical or not self.is_text(column)
+        return column in self.categorical or not (self.is_text(column) or self.is_date(column))
 
     def schema(self, inputs: Iterable[str] = ()) -> Schema:
-        """The inputs among these columns, and those that keys, history, identities and alerts need."""
-        needed = [self.amount, *self.key_columns, *self.tracked, *self.show]
+        """The inputs among these columns, and those that keys, history, expressions and alerts need."""
+        needed = [self.amount, *self.key_columns, *self.tracked, *self.show, *self._expression_columns]
         identity = [n for n in self.identity if self.is_input(n) or self.is_text(n) or n in needed]
+        identity += [name for name in self.definitions.readings if self.field(name) in self.identity]
         return self._schema([*identity, *needed, *filter(self.is_input, inputs)])
 
     @cached_property
     def identity_schema(self) -> Schema:
         """The leading columns of every schema: those that an identity message fills."""
         every = self.schema()
-        return self._schema(name for name in every.numbers + every.texts if name in self.identity)
+        return self._schema(name for name in every.numbers + every.texts if self.field(name) in self.identity)
 
     def _schema(self, columns: Iterable[str]) -> Schema:
         names = dict.fromkeys(columns)

@@ -1,13 +1,13 @@
 """A batch of transactions or identities, column by column."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from features.profile import Schema
-from features.values import conceal, text_of, token_of
+from features.values import text_of, token_of
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -99,18 +99,22 @@ def concatenate(batches: Sequence[Rows]) -> Rows:
 class Tokens(dict[object, int]):
     """Looks up any spelling of a text value as its token, and gathers the `vocabulary` of one batch."""
 
-    def __init__(self, vocabulary: dict[int, str], secret: bool = False) -> None:
+    def __init__(
+        self, vocabulary: dict[int, str], convert: Callable[[str], str | None] | None = None
+    ) -> None:
         super().__init__({None: 0})
         self.vocabulary = vocabulary
-        self.secret = secret
+        self._convert = convert
 
     def __missing__(self, value: object) -> int:
         token = 0
-        if (text := text_of(value)) is not None:
-            text = conceal(text) if self.secret else text
+        text = text_of(value)
+        if text and self._convert:
+            text = self._convert(text)
+        if text:
             token = token_of(text)
             self.vocabulary[token] = text
         # As keys, True is 1 and False is 0, yet their texts differ.
-        if value not in (0, 1):
+        if type(value) is str or value not in (0, 1):
             self[value] = token
         return token

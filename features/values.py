@@ -60,7 +60,7 @@ def text_of(value: object) -> str | None:
             return text[0].upper()
         if "+" in text and lost_digits(text):
             raise Rounded
-        return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
+        return whole[1] if "." in text and (whole := _WHOLE.fullmatch(text)) else text
     if isinstance(value, bool):
         return "T" if value else "F"
     if value is None or value != value:
@@ -133,9 +133,13 @@ def token_of(text: str) -> int:
     return int.from_bytes(digest, "little", signed=True) | 1
 
 
+def is_concealed(text: str) -> bool:
+    return _CONCEALED.fullmatch(text) is not None
+
+
 def conceal(text: str) -> str:
     """The keyed hash that stands for a secret value everywhere past the reader. A hash stays as it is."""
-    if _CONCEALED.fullmatch(text):
+    if is_concealed(text):
         return text
     key = os.environ.get("FRAUDLINE_SECRET_KEY", "")
     if len(key) < 16:

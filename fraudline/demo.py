@@ -14,10 +14,11 @@ import numpy as np
 
 from features.errors import Failure
 from features.labels import LabelFeed
-from features.profile import Profile
+from features.profile import Profile, load_profile
 from fraudline.alert_table import AlertTable
 from fraudline.inputs import open_file
 from fraudline.terminal import progress_bar, say
+from ingest.drafting.profile import draft
 from ingest.files.transactions import TransactionFile
 from scoring.scorer import Scorer
 from stream.clients.topics import ensure_topics
@@ -28,16 +29,16 @@ from stream.tools.alerts import read_alerts
 from stream.tools.backfill import backfill
 from stream.tools.replay import Pace, Replay, Replayed
 from training.recipe import Recipe
-from training.synth.files import synthesize
+from training.synth.files import synthesize, synthesize_shop
 from training.train import train
 
-MADE_UP_ROWS = 12_000
+MADE_UP_ROWS, SHOP_ROWS = 12_000, 20_000
 SECONDS = 90
 """How long a paced replay takes, unless the file is so large that it would pass FASTEST."""
 FASTEST = 1000
 
 
-def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: bool) -> None:
+def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: bool, shop: bool) -> None:
     # Settings meant for real servers must not reach the demo's.
     for name in [name for name in os.environ if name.startswith("FRAUDLINE_")]:
         if not name.startswith(("FRAUDLINE_SECRET_", "FRAUDLINE_REVIEW_")):
@@ -48,7 +49,11 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraudline-demo-")))
         namespace = open_namespace()
         with progress_bar() as progress:
-            if path is None:
+            if shop:
+                path = synthesize_shop(SHOP_ROWS, folder, progress=progress)
+                (folder / "shop.toml").write_text(draft(path), encoding="utf-8")
+                profile = load_profile(folder / "shop.toml")
+            elif path is None:
                 path, identity = synthesize(MADE_UP_ROWS, folder, progress=progress)
             file = open_file(path, identity, profile)
             trained = train(file, Recipe(), progress)

@@ -23,6 +23,7 @@ LabelDelay = Annotated[
 Labels = Annotated[
     Path | None, Option(metavar="FILE", help="Real reports, with the fields of the labels topic.")
 ]
+Shop = Annotated[bool, Option("--shop", help="Make up a shop's payments, with attacks that cross cards.")]
 
 KafkaAddress = Annotated[
     str | None, Option(metavar="SERVERS", help="Bootstrap servers.  [env: FRAUDLINE_KAFKA]")

@@ -8,6 +8,7 @@ from more_itertools import chunked
 from features.catalog import Catalog
 from features.families.family import Past
 from features.families.frauds import ConfirmedFraud, ConfirmedFrauds, pack_links
+from features.families.shared_states import StatesInMemory
 from features.labels import LabelFeed, intervals
 from features.observed import Observed
 from features.rows import Doubles, Floats, Integers, Rows
@@ -32,7 +33,8 @@ class Backtest:
 
     def __init__(self, catalog: Catalog, feed: LabelFeed) -> None:
         self._catalog, self._feed = catalog, feed
-        self._past = Past(ConfirmedFrauds(catalog.profile))
+        self._shared = StatesInMemory()
+        self._past = Past(ConfirmedFrauds(catalog.profile), shared=self._shared)
         self._swept = -math.inf
 
     def observe(self, rows: Rows, is_fraud: Floats) -> Observed:
@@ -40,6 +42,14 @@ class Backtest:
         self._past.frauds.add(frauds_among(self._feed, rows.ids, rows.time, rows.amount, keys, is_fraud))
         self._expire(rows.time.item(0))
         return self._catalog.advance(Observed(rows, keys), self._past)
+
+    def signal_bytes(self) -> dict[str, float]:
+        """What each signal has added to its states so far. Those of a group share its bytes evenly."""
+        definitions, groups = self._catalog.profile.definitions, self._past.tracking.groups
+        shares = {
+            digest: self._shared.growth[g.name] / len(g.signals) for g in groups for digest in g.signals
+        }
+        return {name: shares[definitions.digest(name)] for name in definitions.signals}
 
     def _expire(self, now: float) -> None:
         """Drops the states that are past the horizon, as Redis would, a few times in each horizon."""

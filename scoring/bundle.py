@@ -18,6 +18,7 @@ from features.errors import BadInput
 from features.profile import Profile, Schema
 from scoring.decision import Calibration, Policy
 from scoring.drift import Reference
+from scoring.usual import Usual
 
 FORMAT = 2
 READABLE = (1, FORMAT)
@@ -42,6 +43,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     metrics: dict[str, Any] = {}
     libraries: dict[str, str] = {}
     checksums: dict[str, str] = {}
+    usual: dict[str, Usual] = {}
+    """By source, for reasons."""
     reference: Reference | None = None
     """What `model drift` holds live traffic against."""
 
@@ -59,8 +62,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     def uses(self, kind: type) -> bool:
         """Whether any feature comes from a family of this kind."""
-        family_of = Catalog(self.profile, self.schema).family_of
-        return any(isinstance(family_of[feature.sources[0]], kind) for feature in self.features)
+        behind = Catalog(self.profile, self.schema).families_behind
+        return any(isinstance(family, kind) for f in self.features for family in behind(f.sources[0]))
 
 
 @dataclass(frozen=True)

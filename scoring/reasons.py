@@ -1,15 +1,17 @@
 """Alerts that can be read alone: the reasons, the client's history and the links to known fraud, in words."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec.structs import astuple
 
 from features.clock import describe_span
+from features.families import history_names
 from features.families.frauds import MOST, ConfirmedFrauds
-from features.families.history import History
 from features.families.known_fraud import KnownFraud
 from features.keys import describe_key
+from features.observed import Observed
 from features.profile import CLIENT
 from features.rows import Floats
 from features.values import public_id
@@ -31,10 +33,13 @@ def explain(
     ranked = _ranked(scorer, scored, at, 1)
     thresholds = manifest.policy.thresholds(rows.amount).tolist()
     sent = None if observed.sent is None else observed.sent[at]
-    partial, latest = scorer.catalog.keys.partial(rows).tolist(), known.of(rows, keys, sent)[1]
+    is_partial, latest = scorer.catalog.keys.partial(rows).tolist(), known.of(rows, keys, sent)[1]
     counts = _numbers(scorer, scored, at, [KnownFraud.source(key, "frauds") for key in profile.keys])
-    histories = _numbers(scorer, scored, at, [History.source(CLIENT, statistic) for statistic in _HISTORY])
+    histories = _numbers(
+        scorer, scored, at, [history_names.source(CLIENT, statistic) for statistic in _HISTORY]
+    )
     fields, alerts = scorer.catalog.keys.fields(rows), []
+    texts = scorer.catalog.fields(Observed(rows, keys), fields)
     for own, (row, score) in enumerate(zip(at, scores, strict=True)):
         time, amount = rows.time.item(own), rows.amount.item(own)
         transactions, *past = (
@@ -45,11 +50,11 @@ def explain(
             *astuple(score),
             amount=amount,
             time=profile.clock.write(time),
-            client=Client(f"{keys.item(own, 0):016x}", client, partial[own]),
+            client=Client(f"{keys.item(own, 0):016x}", client, is_partial[own]),
             threshold=thresholds[own],
             expected_loss=round(score.score * amount, 2),
             history=ClientHistory(int(transactions or 0), *past),
-            reasons=list(_reasons(scorer, scored, row, ranked[own], fields[own])),
+            reasons=list(_reasons(scorer, scored, row, ranked[own], texts[own])),
             links=list(_links(known, counts[own].tolist(), latest[own].tolist(), time, fields[own])),
             fields=fields[own],
         )
@@ -64,7 +69,10 @@ def _numbers(scorer: Scorer, scored: Scored, at: Sequence[int], sources: list[st
 def against(scorer: Scorer, scored: Scored, row: int) -> list[Reason]:
     """The sources that lowered a row's score most."""
     lowering = [(reason, weight) for reason, weight in _ranked(scorer, scored, [row], -1)[0] if weight < 0]
-    (fields,) = scorer.catalog.keys.fields(scored.observed.rows.take([row]))
+    rows = scored.observed.rows.take([row])
+    (fields,) = scorer.catalog.fields(
+        Observed(rows, scored.observed.keys[[row]]), scorer.catalog.keys.fields(rows)
+    )
     return list(_reasons(scorer, scored, row, lowering, fields))
 
 
@@ -94,7 +102,9 @@ def _reasons(
             )
         else:
             found = scorer.catalog.value(scored.values, scored.observed.rows.vocabulary, row, name)
-            yield Reason(name, found, weight, scorer.catalog.family_of[name].describe(name, found, fields))
+            family, usual = scorer.catalog.family_of[name], scorer.manifest.usual.get(name)
+            beside = usual.beside(found, partial(family.show, name)) if usual else ""
+            yield Reason(name, found, weight, family.describe(name, found, fields) + beside)
 
 
 def _links(

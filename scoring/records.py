@@ -23,7 +23,7 @@ class Waiting(msgspec.Struct, array_like=True, gc=False):
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
-    """Stored as MessagePack for the whole horizon, so the four fields that most records lack come last."""
+    """Stored as MessagePack for the whole horizon, so the fields that most records lack come last."""
 
     time: float = 0.0
     amount: float = 0.0
@@ -44,6 +44,8 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     reports: list[Report] | None = None
     listed: Listed | None = None
     waiting: Waiting | None = None
+    cohort: int = 0
+    """The newest cohort of signals that has counted it: see `features.families.tracking`."""
 
     def set_alert(self, alert: Alert) -> None:
         self.alert = lz4.block.compress(msgspec.json.encode(alert))
@@ -61,9 +63,9 @@ decode_record = msgspec.msgpack.Decoder(Record).decode
 
 
 def encode_record(record: Record) -> bytes:
-    """Four nulls would tip the usual record past an allocation of 128 bytes, and Redis would take 160."""
+    """The last fields would tip the usual record past 128 bytes, and Redis would then take 160."""
     fields = msgspec.structs.astuple(record)
-    return _encode(fields[:-4] if fields[-4:] == (None, None, None, None) else fields)
+    return _encode(fields[:-5] if fields[-5:] == (None, None, None, None, 0) else fields)
 
 
 def identity_hashes(rows: Rows, identity: Schema) -> Integers:

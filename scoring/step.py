@@ -1,5 +1,6 @@
 """The pure step: events and the state that they touch go in, and decisions and changes come out."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -59,6 +60,8 @@ class Outcome:
     """The new transactions."""
     repeats: int = 0
     revised: int = 0
+    filled: Counter[int] = field(default_factory=Counter)
+    """By cohort of signals, how many earlier transactions a `FillStep` gave it."""
 
 
 class Step:
@@ -125,7 +128,7 @@ class Step:
                 record.waiting = to_waiting(identities, row)
                 outcome.changed[id_] = record
         for scorer, served in state.recall(list(late), [state.records[id_] for id_ in late]) if late else ():
-            rows, at = served.rows, [late.pop(id_) for id_ in served.rows.ids]
+            rows, at = served.rows.take(range(len(served.rows))), [late.pop(id_) for id_ in served.rows.ids]
             for id_, row in zip(rows.ids, at, strict=True):
                 record = state.records[id_]
                 record.identity, record.joined, record.revision = hashes[row], True, record.revision + 1
@@ -209,6 +212,8 @@ def _decide(
         scorer.catalog.revise(observed, served, state.past)
     else:
         scorer.catalog.advance(observed, state.past)
+        for record in records if state.past.tracking.newest else ():
+            record.cohort = state.past.tracking.newest
     outcome.recent[batch] = scorer, observed
     scored = scorer.score(observed, state.lists)
     scores, flags = scored.decisions.scores.tolist(), scored.decisions.flagged.tolist()

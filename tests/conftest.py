@@ -115,6 +115,19 @@ def bundle_path(made_up, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A folder with shop_transactions.csv, its drafted shop.toml, and a bundle."""
+    from ingest.drafting.profile import draft
+    from training.synth.files import synthesize_shop
+
+    folder = tmp_path_factory.mktemp("shop")
+    (folder / "shop.toml").write_text(draft(synthesize_shop(12_000, folder)))
+    options = "--profile", folder / "shop.toml", "--out", folder / "bundle", "--trees", 80
+    (folder / "printed").write_text(commands.run("train", folder, *options).stdout)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("FRAUDLINE_DATA"):
         pytest.skip("FRAUDLINE_DATA does not name a folder of real data.")

@@ -76,6 +76,7 @@ def install_and_run_demo(python: Path, options: list[str]) -> None:
                 ROOT,
             ],
             [venv / "bin/fraudline", "demo", "--once"],
+            [venv / "bin/fraudline", "demo", "--once", "--shop"],
         ):
             if code := subprocess.run(command, cwd=folder, env=env, timeout=DEMO_SECONDS).returncode:
                 sys.exit(f"`{' '.join(map(str, command))}` exited with {code}.")

@@ -114,7 +114,7 @@ def _candidates(data: Dataset, recipe: Recipe, split: Split, progress: Progress)
 
 def _offers(data: Dataset, recipe: Recipe, split: Split) -> tuple[list[Feature], list[str], dict[str, str]]:
     """What the families offer: plain features, categories to encode, and why the others are left out."""
-    train, profile, paper = split.train, data.profile, recipe.encoding == "paper"
+    train, profile, catalog, paper = split.train, data.profile, data.catalog, recipe.encoding == "paper"
     rows = TrainingRows(
         number=lambda source: data.number(source)[train],
         is_fraud=data.is_fraud[train],
@@ -125,18 +125,23 @@ def _offers(data: Dataset, recipe: Recipe, split: Split) -> tuple[list[Feature],
     )
     # Some columns are there only for keys or alerts, and the file may lack others.
     unfit = {
-        name
-        for name in data.catalog.schema.position
-        if not profile.is_input(name) or name not in data.columns
+        name for name in catalog.schema.position if not profile.is_input(name) or name not in data.columns
     }
+    unfit |= {*profile.derived, *profile.signals} & {*profile.ignored}
     plain, categories, dropped = list[Feature](), list[str](), dict[str, str]()
-    for family in data.catalog.families:
+    for family in catalog.families:
         own = [name for name in family.categories if name not in unfit and (family.ordered or paper)]
         offer = {n: f for n, f in family.offer(rows).items() if n not in unfit and not (paper and n in own)}
-        if reason := recipe.leaves_out(type(family)):
-            dropped |= dict.fromkeys([*offer, *own], reason)
-        else:
-            categories += own
-            plain += [feature for feature in offer.values() if isinstance(feature, Feature)]
-            dropped |= {name: reason for name, reason in offer.items() if isinstance(reason, str)}
+        reasons = {name: reason for name, reason in offer.items() if isinstance(reason, str)}
+        reasons |= {
+            name: why
+            for name in (*offer, *own)
+            for f in catalog.families_behind(name)
+            if (why := recipe.leaves_out(type(f)))
+        }
+        plain += [
+            feature for name, feature in offer.items() if isinstance(feature, Feature) and name not in reasons
+        ]
+        categories += [name for name in own if name not in reasons]
+        dropped |= reasons
     return plain, categories, dropped

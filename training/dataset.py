@@ -40,6 +40,8 @@ class Dataset:
     """1, 0, or NaN where unknown."""
     from_reports: Mask
     """The rows with no label of their own, whose outcome is the report that stands in the end."""
+    signal_bytes: dict[str, float]
+    """What all the rows would add to Redis for each signal."""
     reported_by: float = np.inf
     """Later reports are not heard of."""
 
@@ -104,6 +106,7 @@ def read_dataset(file: TransactionFile, recipe: Recipe, progress: Progress) -> D
             f"{file.name} has no label column {profile.label}, so there is nothing to learn from. "
             "Give a file that has it, or the reports with --labels."
         )
+    file.check_definitions()
     schema = profile.schema(file.columns)
     catalog = Catalog(profile, schema)
     backtest, keys = Backtest(catalog, recipe.feed), np.empty((file.count, len(profile.keys)), np.int64)
@@ -127,7 +130,7 @@ def read_dataset(file: TransactionFile, recipe: Recipe, progress: Progress) -> D
         progress("Reading", len(ids) / file.count)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's buffers through the fit.
     rows = ids, keys, file.times, amount, is_fraud, from_reports
-    return Dataset(file.name, file.columns, catalog, values, vocabulary, *rows)
+    return Dataset(file.name, file.columns, catalog, values, vocabulary, *rows, backtest.signal_bytes())
 
 
 def _outcomes(chunk: Chunk, recipe: Recipe) -> Floats:

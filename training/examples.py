@@ -4,12 +4,15 @@ A model that has seen only a perfect feed reads silence as innocence. One that h
 had few rows from which to learn what a known fraud means.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec.structs import replace
 
+from features.catalog import Catalog
 from features.clock import DAY
+from features.encoders import Feature
 from features.families.frauds import ConfirmedFraud
 from features.families.known_fraud import FEED, KnownFraud
 from features.rows import Floats, Integers
@@ -22,6 +25,8 @@ FRAUD_COPIES, COPIES = 5, 3
 """Under how many feeds, at most, a fraud and a legitimate row are shown. Copies share their row's weight."""
 FADING = 50.0 * DAY
 """A row's weight falls by a factor of e over this time, or over half of a longer period."""
+LAPSED = 0.08
+"""The share of examples that lack some signals."""
 MOST_ROWS = 200_000
 """Past this, more legitimate rows cost much time and teach little."""
 
@@ -58,6 +63,18 @@ def examples_of(data: Dataset, rows: Integers, recipe: Recipe, most: int = MOST_
         # Runs that are cut short for some clients would hide from the model how runs end.
         known[feed == at] = data.known(feeds[name], rows[owner[feed == at]], trust_runs=True)
     return Examples(rows[owner], known, (weights / copies)[owner].astype(np.float32))
+
+
+def with_lapses(matrix: Floats, features: Sequence[Feature], catalog: Catalog) -> Floats:
+    """Blanks, in place, some of the features that may lapse in a few rows, as a new signal is at first."""
+    behind = (catalog.families_behind(feature.sources[0]) for feature in features)
+    if len(lapsing := np.flatnonzero([any(family.may_lapse for family in own) for own in behind])):
+        random = np.random.default_rng(0)
+        rows = np.flatnonzero(random.random(len(matrix)) < LAPSED)
+        # From a few of them in one row, to all in another.
+        blank = random.random((len(rows), len(lapsing))) < random.uniform(0, 1.5, (len(rows), 1))
+        matrix[np.ix_(rows, lapsing)] = np.where(blank, np.nan, matrix[np.ix_(rows, lapsing)])
+    return matrix
 
 
 def _feeds(frauds: list[ConfirmedFraud]) -> dict[str, list[ConfirmedFraud]]:

@@ -19,11 +19,13 @@ from training.dataset import Dataset, read_dataset
 from training.drift_reference import drift_reference
 from training.evaluation.held_out import Evaluation, evaluate
 from training.evaluation.metrics import Tested
-from training.examples import examples_of
+from training.evaluation.signals import SignalWorth, signals_worth
+from training.examples import examples_of, with_lapses
 from training.fitting import Labelled, check_params, fit, gains, parameters, with_gaps
 from training.methods.imbalance import rebalance
 from training.recipe import Recipe
 from training.thresholds import calibrate, choose_policy
+from training.usual import usual_values
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Trained:
     test_day: int | None
     """The day of the first test row."""
     notices: tuple[str, ...]
+    signals: list[SignalWorth]
 
 
 def train(file: TransactionFile, recipe: Recipe, progress: Progress) -> Trained:
@@ -57,7 +60,8 @@ def train_on(data: Dataset, recipe: Recipe, progress: Progress) -> Trained:
     notices = prepared.split.notices
     if TOO_SHORT in prepared.dropped.values():
         notices += (f"The bundle will not learn from confirmed fraud: {TOO_SHORT}.",)
-    return Trained(bundle, evaluation, tested, importance, prepared.dropped, test_day, notices)
+    signals = signals_worth(data, manifest.features, importance)
+    return Trained(bundle, evaluation, tested, importance, prepared.dropped, test_day, notices, signals)
 
 
 def fit_bundle(prepared: Prepared, progress: Progress, refit: bool = False) -> Bundle:
@@ -88,6 +92,7 @@ def fit_bundle(prepared: Prepared, progress: Progress, refit: bool = False) -> B
         calibration=calibration,
         policy=choose_policy(recipe, scores, data.is_fraud[held], weights, data.time[held]),
         label_delay=recipe.label_delay if needs_labels else None,
+        usual=usual_values(ranked),
         reference=drift_reference(ranked, lambda matrix: calibration.probability(margins(matrix))),
     )
     return seal(manifest, bytes(booster.save_raw("ubj")), prepared.tables, xgboost.__version__)
@@ -108,5 +113,5 @@ def _grow(
 def _lessons(prepared: Prepared, rows: Integers, progress: Progress) -> Labelled:
     recipe, examples = prepared.recipe, examples_of(prepared.data, rows, prepared.recipe)
     matrix, is_fraud, weights = prepared.labelled(examples)
-    matrix = with_gaps(matrix, prepared.features)
+    matrix = with_lapses(with_gaps(matrix, prepared.features), prepared.features, prepared.data.catalog)
     return rebalance(recipe.imbalance, matrix, is_fraud, weights, prepared.features, progress, examples.rows)

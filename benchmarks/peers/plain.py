@@ -13,12 +13,15 @@ import pandas as pd
 import redis
 import xgboost
 
+from benchmarks.peers.sorted_sets import SortedSets
 from features.families.family import Past
 from features.families.frauds import ConfirmedFraud, ConfirmedFrauds, pack_links
 from features.families.history import History
+from features.families.signals import Signals
 from features.labels import Report, intervals
 from features.observed import Observed
 from features.rows import Rows, Tokens
+from ingest.conversions import conversion
 from scoring.bundle import MODEL, load_bundle
 from scoring.scorer import Scorer
 
@@ -37,18 +40,26 @@ class Plain:
         self.redis = redis.Redis.from_url(os.environ["FRAUDLINE_REDIS"])
         self.prefix = os.environ["FRAUDLINE_NAMESPACE"]
         self.known = ConfirmedFrauds(self.scorer.profile)
+        if self.scorer.profile.signals:
+            self.scorer.catalog.family(Signals).advance = SortedSets(
+                self.scorer.profile, self.redis, self.prefix
+            ).advance
 
     def remember(self, kind, documents):
         """Stores identities or labels until their transaction comes."""
         with self.redis.pipeline(transaction=False) as pipe:
             for document in documents:
-                pipe.set(f"{self.prefix}:{kind}:{document['TransactionID']}", orjson.dumps(document), ex=KEEP)
+                pipe.set(
+                    f"{self.prefix}:{kind}:{document[self.scorer.profile.id]}",
+                    orjson.dumps(document),
+                    ex=KEEP,
+                )
             pipe.execute()
 
     def score(self, documents):
         """Yields (topic, key, value) for every score and alert."""
         catalog, prefix = self.scorer.catalog, self.prefix
-        ids = [str(document["TransactionID"]) for document in documents]
+        ids = [str(document[self.scorer.profile.id]) for document in documents]
         with self.redis.pipeline(transaction=False) as pipe:
             for kind in ("identities", "labels"):
                 pipe.mget([f"{prefix}:{kind}:{id_}" for id_ in ids])
@@ -58,10 +69,14 @@ class Plain:
                 document.update(orjson.loads(identity))
         rows = self._rows(ids, documents)
         keys = catalog.keys.of(rows)
-        links = pack_links(keys)
+        links, clock = pack_links(keys), self.scorer.profile.clock
         self.known.add(
             ConfirmedFraud(
-                id_, time, amount, own, intervals([Report(True, orjson.loads(label)["reported_at"])], time)
+                id_,
+                time,
+                amount,
+                own,
+                intervals([Report(True, clock.read(orjson.loads(label)["reported_at"]))], time),
             )
             for id_, time, amount, own, label in zip(ids, rows.time, rows.amount, links, labels, strict=True)
             if label
@@ -100,23 +115,20 @@ class Plain:
                 )
 
     def _rows(self, ids, documents):
-        schema, vocabulary = self.scorer.schema, {}
-        tokens = Tokens(vocabulary)
+        profile, schema, vocabulary = self.scorer.profile, self.scorer.schema, {}
+        fields = list(map(profile.field, schema.texts))
+        tokens = [Tokens(vocabulary, conversion(profile, name)) for name in schema.texts]
+        time = np.array([profile.clock.read(document[profile.time]) for document in documents])
+        amount = np.array([document[profile.amount] for document in documents], np.float64)
         if len(documents) == 1:  # A frame of one row would cost more than all the rest.
             (get,) = (document.get for document in documents)
-            time, amount = (np.array([get(name)], np.float64) for name in ("TransactionDT", "TransactionAmt"))
             numbers = np.array([list(map(get, schema.numbers))], np.float32)
-            codes = np.array([[tokens[get(name)] for name in schema.texts]], np.int64)
+            codes = np.array([[own[get(name)] for name, own in zip(fields, tokens, strict=True)]], np.int64)
             return Rows(schema, ids, time, amount, numbers, codes, vocabulary)
-        frame = pd.DataFrame.from_records(
-            documents, columns=["TransactionDT", *schema.numbers, *schema.texts]
-        )
-        codes = np.empty((len(frame), len(schema.texts)), np.int64)
-        for at, name in enumerate(schema.texts):
+        frame = pd.DataFrame.from_records(documents, columns=[*schema.numbers, *fields])
+        codes = np.empty((len(frame), len(fields)), np.int64)
+        for at, name in enumerate(fields):
             places, values = pd.factorize(frame[name])
-            codes[:, at] = np.array([*(tokens[value] for value in values), 0])[places]
-        time, amount = (
-            frame[name].to_numpy(np.float64, copy=True) for name in ("TransactionDT", "TransactionAmt")
-        )
+            codes[:, at] = np.array([*(tokens[at][value] for value in values), 0])[places]
         numbers = np.array(frame[list(schema.numbers)].to_numpy(np.float32), order="C")
         return Rows(schema, ids, time, amount, numbers, codes, vocabulary)

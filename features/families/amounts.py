@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from features.compiled import compiled
+from features.compiled import borrowing, compiled
 
 AMOUNTS = np.dtype([("count", "<u4"), ("largest", "<f4"), ("mean", "<f4"), ("variance", "<f4")])
 """Of sizes, so never negative. `count` includes the largest, and the mean and variance do not."""
@@ -19,7 +19,7 @@ _TAMED = 10
 _ESTABLISHED = 3
 
 
-@compiled
+@borrowing
 def add_amount(amounts: Any, size: float) -> None:
     others = amounts.count
     amounts.count += 1
@@ -30,7 +30,7 @@ def add_amount(amounts: Any, size: float) -> None:
         amounts.mean, amounts.variance = _including(smaller, amounts.mean, amounts.variance, others)
 
 
-@compiled
+@borrowing
 def summarize_amounts(amounts: Any) -> tuple[int, float, float]:
     """How many amounts count, with their mean and variance. There must be one."""
     if amounts.count > 1 and _is_absurd(amounts.largest, amounts.mean):

@@ -8,6 +8,7 @@ from features.profile import Profile, Schema
 
 class Columns(Family):
     name = "columns"
+    has_usual_values = True
 
     def __init__(self, profile: Profile, schema: Schema) -> None:
         super().__init__(profile, schema)

@@ -6,12 +6,14 @@ one family, and only that family knows what its name means.
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 from features.encoders import Feature
 from features.families.frauds import ConfirmedFrauds
+from features.families.shared_states import SharedStates, StatesInMemory
+from features.families.tracking import Tracking
 from features.observed import Observed
 from features.profile import Profile, Schema
 from features.rows import Doubles, Floats, Integers
@@ -23,13 +25,18 @@ Offer = dict[str, Feature | str]
 """For each number that a model might learn from, its feature or the reason why it must not."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Past:
     """What the families remember. A worker fills it from Redis for each batch, and a backtest keeps one."""
 
     frauds: ConfirmedFrauds
     states: defaultdict[str, dict[int, bytes]] = field(default_factory=lambda: defaultdict(dict))
     """By the name of each keyed family, the state of each key that has one."""
+    shared: SharedStates = field(default_factory=StatesInMemory)
+    tracking: Tracking = field(default_factory=Tracking)
+    scored: int = 0
+    time: float | None = None
+    """How many transactions came before, and the latest one's time, for a signal that begins."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +59,10 @@ class Family(ABC):
     needs_labels: ClassVar[bool] = False
     needs_every_row: ClassVar[bool] = False
     """Whether a down-sampled file would falsify it."""
+    may_lapse: ClassVar[bool] = False
+    """Whether a worker may serve its numbers as missing for a while, which the model must be ready for."""
+    has_usual_values: ClassVar[bool] = False
+    """Whether a reason tells what is usual for its sources."""
     ordered: ClassVar[bool] = True
     """Whether its categories have texts, by which they can be sorted."""
 
@@ -69,9 +80,20 @@ class Family(ABC):
     def columns(self, source: str) -> tuple[str, ...]:
         """The columns of a file or message that a source is read from, apart from the time and amount."""
 
+    def sources_read(self, source: str) -> Sequence[str]:
+        """The other families' sources that it is made from."""
+        return ()
+
+    def fields(self, observed: Observed) -> list[dict[str, str]]:
+        """What `describe` needs of each row besides its key parts and shown columns, if anything."""
+        return []
+
+    def show(self, source: str, number: float) -> str:
+        return format_number(number)
+
     def describe(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
         """A value as an alert's reason. `fields` holds the transaction's key parts and shown columns."""
-        shown = value if isinstance(value, str) else "missing" if value is None else format_number(value)
+        shown = value if isinstance(value, str) else "missing" if value is None else self.show(source, value)
         return f"{source} is {shown}"
 
     def offer(self, rows: TrainingRows) -> Offer:

@@ -6,7 +6,7 @@ import numpy as np
 
 from features.clock import describe_span
 from features.encoders import Feature
-from features.families import history_state
+from features.families import history_names, history_state
 from features.families.family import KeyedFamily, Offer, Past, TrainingRows
 from features.families.history_state import States
 from features.keys import subject
@@ -15,20 +15,6 @@ from features.profile import CLIENT, Profile, Schema, column_of
 from features.rows import Doubles, Floats, Integers
 from features.values import format_number
 
-_DESCRIPTIONS = {
-    "transactions": "{key} has made {value} earlier transactions",
-    "since_first": "{key} was first seen {span} ago",
-    "since_latest": "{key} was last seen {span} ago",
-    "mean_amount": "the mean earlier amount of {key} is {value}",
-    "amount_spread": "the earlier amounts of {key} have a spread of {value}",
-    "amount_to_mean": "the amount is {value} times the mean of {key}",
-    "amount_deviations": "the amount is {value} standard deviations from the mean of {key}",
-    "amount_to_latest": "the amount is {value} times the previous one of {key}",
-    "hour_count": "{key} made about {whole} transactions in the last hour",
-    "day_count": "{key} made about {whole} transactions in the last day",
-    "week_count": "{key} made about {whole} transactions in the last week",
-}
-"""In the order in which `history_state.advance` gives them."""
 _MOMENTARY = ("since_latest", "amount_to_mean", "amount_deviations", "amount_to_latest", "hour_count")
 """The others describe the key more than the transaction."""
 _FEW_TRANSACTIONS = 5
@@ -42,20 +28,10 @@ class History(KeyedFamily):
     def __init__(self, profile: Profile, schema: Schema) -> None:
         super().__init__(profile, schema)
         self.layout = history_state.state_layout(len(profile.tracked))
-        self._descriptions, self._tracked = dict(_DESCRIPTIONS), dict[str, tuple[str]]()
-        for column in profile.tracked:
-            name = column.replace("{", "{{").replace("}", "}}")
-            mean, change = f"mean_of_{column}", f"change_of_{column}"
-            self._descriptions[mean] = f"the mean earlier {name} of {{key}} is {{value}}"
-            self._descriptions[change] = f"{name} differs by {{value}} from the mean of {{key}}"
-            self._tracked[mean] = self._tracked[change] = (column,)
-        pairs = [(key, statistic) for key in profile.history_keys for statistic in self._descriptions]
-        self._sources = {self.source(*pair): pair for pair in pairs}
+        self._statistics = history_names.statistics(profile.tracked)
+        pairs = [(key, statistic) for key in profile.history_keys for statistic in self._statistics]
+        self._sources = {history_names.source(*pair): pair for pair in pairs}
         self.numbers = tuple(self._sources)
-
-    @staticmethod
-    def source(key: str, statistic: str) -> str:
-        return f"history:{key}:{statistic}"
 
     @staticmethod
     def fingerprint(profile: Profile) -> tuple[object, ...]:
@@ -72,7 +48,7 @@ class History(KeyedFamily):
         events["tracked"][:, : len(tracked)] = rows.numbers[:, tracked]
         distinct, slots = np.unique(keys, return_inverse=True)
         states = self.unpack([stored.get(key, b"") for key in distinct.tolist()])
-        numbers = np.full((*keys.shape, len(self._descriptions)), np.nan, np.float32)
+        numbers = np.full((*keys.shape, len(self._statistics)), np.nan, np.float32)
         horizon, work = self.profile.horizon_seconds, np.zeros(2, self.layout["summary"].base)
         history_state.advance(events, slots.reshape(keys.shape), states, horizon, work, numbers)
         stored.update(zip(distinct.tolist(), self.pack(states), strict=True))
@@ -100,14 +76,14 @@ class History(KeyedFamily):
 
     def columns(self, source: str) -> tuple[str, ...]:
         key, statistic = self._sources[source]
-        return *map(column_of, self.profile.keys[key]), *self._tracked.get(statistic, ())
+        return *map(column_of, self.profile.keys[key]), *self._statistics[statistic][1]
 
     def describe(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
         key, statistic = self._sources[source]
         who = subject(self.profile, key, fields)
         if not isinstance(value, float):
             return f"{who} has too little history to compare"
-        return self._descriptions[statistic].format(
+        return self._statistics[statistic][0].format(
             key=who, value=format_number(value), span=describe_span(value), whole=f"{value:.0f}"
         )
 

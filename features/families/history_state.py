@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from features.clock import DAY, HOUR
-from features.compiled import compiled
+from features.compiled import borrowing, compiled
 from features.families.amounts import AMOUNTS, add_amount, summarize_amounts
 from features.rows import Floats, Integers
 
@@ -67,7 +67,7 @@ def advance(events: Any, slots: Integers, states: States, horizon: float, work: 
             _insert(state, place, event, horizon, empty)
 
 
-@compiled
+@borrowing
 def _insert(state: Any, place: int, event: Any, horizon: float, empty: Any) -> None:
     """Puts the event at `place` among the latest ones. If they are full, the oldest goes to the summary."""
     summary, events = state.summary, state.events
@@ -86,7 +86,7 @@ def _insert(state: Any, place: int, event: Any, horizon: float, empty: Any) -> N
         state.held += 1
 
 
-@compiled
+@borrowing
 def _add(summaries: Any, event: Any, horizon: float, empty: Any) -> None:
     """Adds an event of any time to the one summary in `summaries`."""
     summary = summaries[0]
@@ -113,7 +113,7 @@ def _add(summaries: Any, event: Any, horizon: float, empty: Any) -> None:
             means[column] += (event.tracked[column] - means[column]) / seen[column]
 
 
-@compiled
+@borrowing
 def _read(past: Any, event: Any, out: Floats) -> None:
     out[TRANSACTIONS] = past.count
     if past.count == 0:

@@ -46,6 +46,8 @@ def backfill(
         print(
             f"{totals.seen:,} were already seen, and are not counted twice. `fraudline reset` starts afresh."
         )
+    if totals.filled:
+        print(f"{totals.filled:,} of those now count in the new signals too.")
     if totals.reused:
         print(f"{totals.reused:,} were left out, since their ids stand for other payments here.")
     if source.times[-1] >= before:

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fraudline.options import Identity, ProfilePath
+from fraudline.options import Identity, ProfilePath, Shop
 
 
 def demo(
@@ -13,6 +13,7 @@ def demo(
     identity: Identity = None,
     profile: ProfilePath = None,
     once: Annotated[bool, Option("--once", help="Run at full speed, with no desk, and exit.")] = False,
+    shop: Shop = False,
 ) -> None:
     """Train, backfill, serve and replay on embedded servers."""
     from features.errors import BadInput
@@ -20,6 +21,8 @@ def demo(
 
     if not file and (identity or profile):
         raise BadInput("--identity and --profile need a FILE of transactions.")
+    if file and shop:
+        raise BadInput("Give a FILE or --shop, not both.")
     from fraudline.demo import run_demo
 
-    run_demo(file, identity, load_profile(profile), once)
+    run_demo(file, identity, load_profile(profile), once, shop)

@@ -15,7 +15,7 @@ def profile(
     out: Annotated[Path | None, Option(metavar="TOML", help="A new file.  [default: print it]")] = None,
 ) -> None:
     """Draft a profile, which says what your columns mean."""
-    from ingest.drafting import draft
+    from ingest.drafting.profile import draft
 
     if out is None:
         print(draft(file, identity), end="")

@@ -55,7 +55,10 @@ def score(
         features_path = outputs.enter_context(staged(features_out)) if features_out else None
         feed = label_feed(label_delay, labels, profile, manifest.label_delay)
         source = open_file(file, identity, profile, manifest.columns)
-        keyed = [name for name in manifest.columns if name in (*profile.key_columns, *profile.tracked)]
+        counted = [name for signal in profile.signals for name in profile.definitions.columns(signal)]
+        keyed = [
+            name for name in manifest.columns if name in (*profile.key_columns, *profile.tracked, *counted)
+        ]
         earlier = open_file(history, history_identity, profile, keyed) if history else None
         for each in filter(None, (source, earlier)):
             check_times(each, manifest)

@@ -27,7 +27,7 @@ def train(
         bool, Option("--final", help="Learn from every row old enough to have its label, and test on none.")
     ] = False,
     without: Annotated[
-        str | None, _option("LIST", "Features to leave out: any of history,labels,client.")
+        str | None, _option("LIST", "Features to leave out: any of history,labels,signals,derived,client.")
     ] = None,
     legitimate_weight: Annotated[
         float, _option("W", "In a down-sampled file, how many legitimate rows each one stands for.")
@@ -62,7 +62,7 @@ def train(
     from training import train as training
     from training.recipe import PAPER, Recipe
     from training.reports.model_report import write_model_report
-    from training.reports.summary import summary, test_days
+    from training.reports.summary import signals_summary, summary, test_days
 
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
@@ -106,6 +106,8 @@ def train(
     for notice in trained.notices:
         say(notice)
     print(summary(manifest, trained.evaluation))
+    if trained.signals:
+        print(f"\n{signals_summary(trained.signals)}")
     print(f"\nBundle {manifest.id} is in {out}, and its report in {page}")
 
 

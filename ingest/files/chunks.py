@@ -10,6 +10,7 @@ import numpy as np
 from features.errors import BadInput
 from features.profile import Profile, Schema
 from features.rows import Doubles, Floats, Integers, Rows, Tokens, concatenate
+from ingest.conversions import conversion
 from ingest.files.cells import Cells
 
 
@@ -38,15 +39,18 @@ class Chunk:
 def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amount: Doubles) -> Rows:
     vocabulary: dict[int, str] = {}
 
-    def column(name: str) -> Integers:
-        lookup = Tokens(vocabulary, secret=name in profile.secret)
+    def column(name: str, lookup: Tokens) -> Integers:
         codes, found = cells.distinct(name, lambda value: lookup[cells.text(value)])
         return np.array(found, np.int64)[codes]
 
     tokens = np.zeros((cells.count, len(schema.texts)), np.int64)
     for at, name in enumerate(schema.texts):
-        if name in cells.columns:
-            tokens[:, at] = column(name)
+        if name in cells.columns and name != profile.field(
+            name
+        ):  # An export holds a secret's part by itself.
+            tokens[:, at] = column(name, Tokens(vocabulary))
+        elif profile.field(name) in cells.columns:
+            tokens[:, at] = column(profile.field(name), Tokens(vocabulary, conversion(profile, name)))
     matrix, long = cells.matrix(schema.numbers, profile.code_columns)
     long_codes, lookup = {}, Tokens(vocabulary)
     for name, (places, codes) in long.items():

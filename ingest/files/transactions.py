@@ -65,6 +65,10 @@ class TransactionFile:
             notice = f"No identities were given (--identity), so these count as missing: {listed(late)}."
             self.notices += [] if notice in self.notices else [notice]
 
+    def check_definitions(self) -> None:
+        """Raises BadInput if an expression of the profile reads a name that is no column."""
+        self.profile.definitions.check_columns([*self.columns, *self.profile.identity], self.name)
+
     def lacking(self, ids: list[str]) -> list[str]:
         """Those of these ids that are not in the file."""
         return list(compress(ids, self._lacks(hashed(ids)).tolist()))
@@ -167,7 +171,9 @@ class TransactionFile:
     def _read(self, table: Table, roles: list[str], schema: Schema) -> Iterator[Cells]:
         # A parser of numbers would round long codes.
         codes = [name for name in schema.numbers if name in self.profile.code_columns]
-        return table.read([*roles, *schema.texts, *codes], schema.numbers)
+        return table.read(
+            [*roles, *schema.texts, *map(self.profile.field, schema.texts), *codes], schema.numbers
+        )
 
     def _chunks(self, schema: Schema) -> Iterator[Chunk]:
         profile = self.profile

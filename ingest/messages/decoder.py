@@ -14,6 +14,7 @@ from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens, blank_rows
 from features.values import LARGEST, LONG, exact_code, flag_of, number_of, short_text, text_of
+from ingest.conversions import conversion
 from ingest.messages.fields import Document, Fields, Rejected
 from ingest.messages.json_format import MAX_BYTES, parse, parse_quickly
 from ingest.messages.key_order import KeyOrder, Picked
@@ -67,14 +68,15 @@ class _RowDecoder:
         # The identity's texts come first, and a transaction seldom carries any.
         self._no_identity = (None,) * (head := len(profile.identity_schema.texts))
         self._pack_own_tokens = struct.Struct(f"{8 * head}x{len(schema.texts) - head}q").pack
-        self._secret = [name in profile.secret for name in schema.texts]
+        self._texts = list(map(profile.field, schema.texts))
+        self._conversions = [conversion(profile, name) for name in schema.texts]
         self._readers = [
             (lambda value: exact_code(value)[0]) if name in profile.code_columns else number_of
             for name in schema.numbers
         ]
         self._spellings = Spellings([*profile.named, *schema.position])
         self._roles = profile.id, profile.time, profile.amount
-        self._order = KeyOrder(schema.numbers, schema.texts, self._roles, self._spellings)
+        self._order = KeyOrder(schema.numbers, self._texts, self._roles, self._spellings)
         self._unsampled = _SAMPLE_EVERY
         self._nothing = Decoded(blank_rows(schema, []), [], {})
 
@@ -82,8 +84,8 @@ class _RowDecoder:
         if not messages:
             return self._nothing
         vocabulary: dict[int, str] = {}
-        plain, secret = Tokens(vocabulary), Tokens(vocabulary, secret=True)
-        tables = [(secret if hidden else plain).__getitem__ for hidden in self._secret]
+        lookups = {convert: Tokens(vocabulary, convert).__getitem__ for convert in set(self._conversions)}
+        tables = [lookups[convert] for convert in self._conversions]
         own_tables = tables[(head := len(self._no_identity)) :]
         fields, profile, payment = self._fields, self.profile, (math.nan, math.nan)
         kept, ids, payments, numbers, tokens = [], [], list[float](), [], []
@@ -106,8 +108,8 @@ class _RowDecoder:
                     else:
                         row_tokens = self._pack_tokens(*map(call, tables, texts))
                 except (TypeError, ValueError):
-                    checked = map(fields.optional, self.schema.texts, texts, repeat(text_of))
-                    row_tokens = self._pack_tokens(*map(call, tables, checked))
+                    checked = map(fields.optional, self._texts, texts, repeat(text_of))
+                    row_tokens = self._pack_tokens(*map(fields.optional, self._texts, checked, tables))
             except Rejected as reject:
                 rejects[at] = reject.with_traceback(None)
                 continue
@@ -139,7 +141,7 @@ class _RowDecoder:
                     continue
             try:
                 document = _respelled(self._spellings, written := parse_quickly(message), message)
-                exact = map(document.get, (self.profile.id, *self.schema.texts))
+                exact = map(document.get, (self.profile.id, *self._texts))
                 if any(type(value) is float and abs(value) >= 2**63 for value in exact):
                     document = self._document(message)
             except Rejected as reject:
@@ -149,7 +151,7 @@ class _RowDecoder:
                 samples.append(list(written))
                 self._unsampled = 0
             numbers = tuple(map(document.get, self.schema.numbers, repeat(math.nan)))
-            texts = tuple(map(document.get, self.schema.texts))
+            texts = tuple(map(document.get, self._texts))
             yield at, (numbers, texts, tuple(map(document.get, self._roles)))
         # Learning can take some milliseconds, which only a busy worker wins back.
         self._order.learn(samples if len(messages) >= _BUSY else ())

@@ -61,9 +61,10 @@ def json_objects(
     written: dict[str, list[object]] = {profile.id: list(map(public_id, ids))}
     if time is not None:
         written[profile.time] = list(map(profile.clock.write, time.tolist()))
-    texts, numeric = (
-        [name for name in kind if name in cells.columns] for kind in (schema.texts, schema.numbers)
-    )
+    numeric = [name for name in schema.numbers if name in cells.columns]
+    texts = [
+        name for name in map(profile.field, schema.texts) if name in cells.columns and name not in numeric
+    ]
     matrix, long = cells.matrix(numeric, profile.code_columns)
     for name in texts:
         places, values = cells.distinct(name, cells.text)

@@ -9,6 +9,7 @@ from typing import Any
 
 from features.profile import Profile
 from features.values import LONG, conceal, exact_code, number_of, text_of
+from ingest.conversions import conversion
 from ingest.messages.fields import Document
 from ingest.spellings import flattened, fold, is_empty
 
@@ -31,6 +32,15 @@ class Tidier:
         self._named = set(profile.named)
         self._spelling = {fold(name): name for name in reversed(profile.named)}
         self._columns = {name: self._reading(name) for name in self._named}
+        self._parts = {
+            secret: [
+                (n, cut)
+                for n in profile.definitions.readings
+                if profile.field(n) == secret and (cut := conversion(profile, n))
+            ]
+            for secret in profile.secret
+        }
+        """What expressions read of each secret, which its hash could not give."""
         self._values = Counter[str]()
         self.unreadable = Counter[str]()
         """How many values of each column were left out."""
@@ -50,6 +60,7 @@ class Tidier:
                     continue
             if value is not None and value == value:
                 tidied[name] = conceal(value) if name in self._profile.secret else value
+                tidied |= {part: cut(value) for part, cut in self._parts.get(name, ())}
         self._values.update(tidied.keys())
         return tidied
 
@@ -72,4 +83,6 @@ class Tidier:
             return name, "role"
         if name in profile.code_columns:
             return name, "code"
-        return name, "text" if profile.is_text(name) or name in profile.ignored else "number"
+        return name, "text" if profile.is_text(name) or profile.is_date(
+            name
+        ) or name in profile.ignored else "number"

@@ -7,15 +7,13 @@ from confluent_kafka import KafkaError, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
-from features.clock import DAY
+from features.clock import DAY, GRACE
 from features.errors import BadInput
 from features.profile import Profile
 from stream.clients.kafka import TIMEOUT, reach
 from stream.errors import Unavailable
 from stream.settings import INPUTS, TOPICS, Settings, Topic
 
-GRACE = 30 * DAY
-"""How long past the horizon things are kept, for a partition or a worker that lags."""
 _USUAL_HORIZON = 180.0 * DAY
 
 CHECKED: tuple[Topic, ...] = ("transactions", "labels", "control")

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import msgspec
 
+from features.families.tracking import Tracking
 from stream.clients.kafka import Partition
 
 
@@ -33,6 +35,15 @@ def mark_field(partition: Partition) -> str:
     return f"last {offset_field(partition)}"
 
 
+def filled_field(cohort: int) -> str:
+    return f"filled {cohort}"
+
+
+@lru_cache(maxsize=4)
+def _tracking(stored: str) -> Tracking:
+    return msgspec.json.decode(stored or "{}", type=Tracking)
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """Besides the offsets, it counts what was "scored", "backfilled" and "evicted"."""
@@ -44,6 +55,15 @@ class Checkpoint:
 
     def count(self, name: str) -> int:
         return int(self.fields.get(name.encode(), 0))
+
+    @property
+    def time(self) -> float | None:
+        """That of the latest transaction."""
+        return float(stored) if (stored := self.text("time")) else None
+
+    @property
+    def tracking(self) -> Tracking:
+        return _tracking(self.text("signals"))
 
     def offset(self, partition: Partition) -> int | None:
         """The first offset whose message has not been applied."""

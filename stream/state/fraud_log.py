@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 
 import msgspec
 
+from features.clock import GRACE
 from features.families.frauds import ConfirmedFraud, ConfirmedFrauds
 from features.profile import Profile
-from stream.clients.topics import GRACE
 from stream.state.namespace import Namespace
 
 _CLOCK_SAMPLE = 1001

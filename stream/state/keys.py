@@ -4,8 +4,8 @@ import numpy as np
 
 from features.rows import Integers
 
-_FAMILY_PREFIXES = {"history": "k"}
-"""Any other keyed family goes by its name."""
+_FAMILY_PREFIXES = {"history": "k", "signals": "s"}
+"""Any other family goes by its name."""
 
 
 class RedisKeys:

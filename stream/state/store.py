@@ -12,28 +12,30 @@ from pathlib import Path
 import msgspec
 
 from features.catalog import fingerprint
-from features.clock import duration
+from features.clock import GRACE, duration
 from features.errors import BadInput
 from features.families.family import Past
+from features.families.tracking import Tracking
 from features.observed import Observed
 from features.profile import Profile
 from features.progress import Progress
 from features.time_limits import TimeLimits, time_limits
 from scoring import recent
+from scoring.filling import FillStep
 from scoring.records import Record, decode_record, encode_record
 from scoring.scorer import Scorer
 from scoring.step import Outcome, State, Step
 from stream.clients.kafka import Partition
 from stream.clients.redis import Command, exchange
-from stream.clients.topics import GRACE
 from stream.errors import StateLost
-from stream.state.checkpoint import Checkpoint, MessageMark, mark_field, offset_field
+from stream.state.checkpoint import Checkpoint, MessageMark, filled_field, mark_field, offset_field
 from stream.state.evictions import Evictions
 from stream.state.fraud_log import FraudLog
 from stream.state.lists import Lists
 from stream.state.migration import migrate
 from stream.state.models import Models
 from stream.state.namespace import FORMAT, Namespace
+from stream.state.shared_states import StatesInRedis
 
 _COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
 
@@ -42,7 +44,7 @@ _COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
 class Snapshot:
     """What one step needs, as of one instant."""
 
-    step: Step
+    step: Step | FillStep
     state: State
     keys: list[bytes]
     """Those of the step's records, then those of its families' states."""
@@ -52,6 +54,9 @@ class Snapshot:
     """Every write changes it. One that finds it unchanged need not compare the values."""
     waiting: set[str]
     """The ids whose record was waiting for its transaction."""
+    shared: StatesInRedis
+    tracking: Tracking
+    """As it was read."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ class Store:
         self.checkpoint = checkpoint
         return checkpoint
 
-    def read(self, step: Step) -> Snapshot:
+    def read(self, step: Step | FillStep) -> Snapshot:
         """Also reads the checkpoint, as of the same instant. Raises StateLost."""
         keys = self._keys.records(step.ids)
         for family, own in step.state_keys.items():
@@ -99,14 +104,16 @@ class Store:
         values = self._get(keys)
         unread = iter(values)
         records = {id_: decode_record(value) for id_, value in zip(step.ids, unread, strict=False) if value}
-        past = Past(self.frauds.up_to(self.checkpoint.text("frauds")))
+        checkpoint, shared = self.checkpoint, StatesInRedis(self.namespace)
+        past = Past(self.frauds.up_to(checkpoint.text("frauds")), shared=shared, tracking=checkpoint.tracking)
+        past.scored, past.time = checkpoint.count("scored"), checkpoint.time
         for family, own in step.state_keys.items():
             past.states[family].update(zip(own.tolist(), unread, strict=False))
         lists = self._lists.in_force(self.checkpoint.text("control"))
         recall = partial(self.recall, own=step.scorer)
         state = State(records, past, lists, recall, self._time_limits(step.scorer))
         waiting = {id_ for id_, record in records.items() if not record.model}
-        return Snapshot(step, state, keys, values, self.checkpoint.text("stamp"), waiting)
+        return Snapshot(step, state, keys, values, checkpoint.text("stamp"), waiting, shared, past.tracking)
 
     def _get(self, keys: list[bytes]) -> list[bytes]:
         reads: list[Command] = [("INFO", "stats"), ("HGETALL", self._keys.checkpoint)]
@@ -123,9 +130,9 @@ class Store:
             return TimeLimits()
         now = time.time()
         limits = time_limits(self.profile, scorer.manifest.training_span, now, self._jump)
-        if not (reached := self.checkpoint.text("time")):
+        if (reached := self.checkpoint.time) is None:
             return limits
-        return limits.after(float(reached), now - float(self.checkpoint.text("time reached")))
+        return limits.after(reached, now - float(self.checkpoint.text("time reached")))
 
     def write(
         self,
@@ -154,6 +161,10 @@ class Store:
         scored = len(outcome.scored.matrix) if outcome.scored else 0
         batches = {} if self._backfilling else outcome.recent
         kept = {keys.batch(number): recent.pack(*served) for number, served in batches.items()}
+        shared_keys, shared_plan, shared_arguments = snapshot.shared.to_write()
+        tracking, tracked = snapshot.state.past.tracking, self.checkpoint.text("signals")
+        counts = {"scored": scored, "backfilled": scored if self._backfilling else 0}
+        counts |= {filled_field(cohort): count for cohort, count in outcome.filled.items() if count}
         plan = {
             "fingerprint": self._fingerprint,
             "format": str(FORMAT),
@@ -165,17 +176,19 @@ class Store:
             "stamp": secrets.token_hex(8),
             "digest": hashlib.sha1(b"|".join(snapshot.values), usedforsecurity=False).hexdigest(),
             "keep": str(int(self.profile.horizon_seconds + GRACE)),
-            "scored": str(scored),
-            "backfilled": str(scored if self._backfilling else 0),
+            "counts": {name: str(count) for name, count in counts.items()},
+            "signals_read": tracked,
+            "signals": tracked if tracking is snapshot.tracking else msgspec.json.encode(tracking).decode(),
+            "shared": shared_plan,
             "sizes": list(map(len, values)),
             "recent": [{"key": name, "arguments": 2 * len(pages)} for name, pages in kept.items()],
         }
         frauds = msgspec.msgpack.encode(outcome.frauds) if outcome.frauds else b""
         pages: list[str | bytes] = [part for own in kept.values() for page in own.items() for part in page]
         names: list[str | bytes] = [keys.checkpoint, keys.turn, keys.frauds, keys.recent, keys.waiting]
-        names += snapshot.keys
+        names += snapshot.keys + shared_keys
         arguments = msgspec.json.encode(plan), frauds, b"".join(values)
-        return "EVAL", _COMMIT, len(names), *names, *arguments, *pages
+        return "EVAL", _COMMIT, len(names), *names, *arguments, *shared_arguments, *pages
 
     def _stream_time(self, outcome: Outcome) -> dict[str, str]:
         """The latest time among the new transactions, and when on the wall clock the stream was there."""

@@ -7,15 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from features.errors import Failure
+from features.families.tracking import track
 from features.labels import LabelFeed
 from features.progress import Progress
 from features.rows import blank_rows
 from ingest.files.chunks import resumable
 from ingest.files.transactions import TransactionFile
+from scoring.backtest import Backtest
+from scoring.filling import FillStep, after_filling
 from scoring.scorer import Scorer
-from scoring.step import Events, Step
+from scoring.step import Events, Outcome, Step
 from scoring.warm_up import collect_garbage_less
 from stream.errors import StateLost
+from stream.state.checkpoint import filled_field
 from stream.state.namespace import Namespace
 from stream.state.store import Consumed, Store
 
@@ -29,6 +33,8 @@ class Backfilled:
     """Rows that the namespace already had, and did not count again."""
     reused: int = 0
     """Rows left out because their id stands for another payment."""
+    filled: int = 0
+    """Rows that the namespace already had, and that now count in its new signals too."""
 
     @property
     def rows(self) -> int:
@@ -64,12 +70,8 @@ def backfill(
 
     collect_garbage_less()
     try:
-        for step in steps():
-            stored = False
-            while not stored:
-                snapshot = store.read(step)
-                outcome = step.run(snapshot.state)
-                stored = store.write(snapshot, outcome, Consumed({}, {}))
+        totals.filled = _fill_signals(store, scorer, file, progress)
+        for outcome in (_apply(store, step) for step in steps()):
             totals.new += len(outcome.decided) - outcome.repeats
             totals.seen += outcome.repeats
             totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
@@ -79,3 +81,33 @@ def backfill(
             "Redis lost keys during the backfill. See `fraudline doctor`, then run it again."
         ) from None
     return totals
+
+
+def _apply(store: Store, step: Step | FillStep) -> Outcome:
+    while True:
+        snapshot = store.read(step)
+        if store.write(snapshot, outcome := step.run(snapshot.state), Consumed({}, {})):
+            return outcome
+
+
+def _fill_signals(store: Store, scorer: Scorer, file: TransactionFile, progress: Progress) -> int:
+    """Gives the signals that began after the namespace did those of the file's rows that they lack."""
+    checkpoint, first, last = store.checkpoint, file.times.item(0), file.times.item(-1)
+    tracking = track(checkpoint.tracking, scorer.profile.definitions, checkpoint.count("scored"), last)
+    if all(cohort.since is None for cohort in tracking.cohorts):
+        return 0
+    backtest, done, filled = Backtest(scorer.catalog, LabelFeed(None)), 0, 0
+    for chunk in file.chunks(scorer.schema, _BATCH):
+        step = FillStep(scorer, backtest.observe(chunk.rows, chunk.is_fraud), last)
+        filled += len(_apply(store, step).changed)
+        progress("Filling new signals", (done := done + len(chunk)) / file.count)
+    nothing = blank_rows(scorer.schema, [])
+    while True:
+        snapshot = store.read(Step(scorer, Events(nothing, nothing, [])))
+        past = snapshot.state.past
+        counts = {
+            own.number: store.checkpoint.count(filled_field(own.number)) for own in past.tracking.cohorts
+        }
+        past.tracking = after_filling(past.tracking, counts, first, last)
+        if store.write(snapshot, Outcome(), Consumed({}, {})):
+            return filled

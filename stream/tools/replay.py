@@ -27,6 +27,8 @@ from stream.messages import encode_label
 from stream.settings import INPUTS
 from stream.state.namespace import Namespace
 
+_BY_KEY = -1
+"""As a partition, it leaves the choice to the producer."""
 _PATIENCE = 120.0
 """Seconds to wait for a broker, or for workers that were running and have gone."""
 
@@ -71,6 +73,8 @@ class Replay:
         self._partitions = [
             (name, number) for topic, name in self._topics.items() for number in range(counts[topic])
         ]
+        self._turns, self._runs_sent = itertools.cycle(range(counts["transactions"])), 0
+        self._partition = _BY_KEY
         self._sender = Sender(settings, _PATIENCE)
         self._reader = kafka.consumer(settings, **{"group.id": settings.group_id})  # It never joins.
         self._barriers: deque[_Barrier] = deque()
@@ -150,6 +154,8 @@ class Replay:
             or min(m.due for m in self._barriers) <= part.time[last - 1]
         ):
             self._await(self._barriers.popleft().ends)
+        if self._profile.signals_cross_partitions:
+            self._take_turns()
         produce, topic = self._sender.producer.produce, self._topics["transactions"]
         paced = self._pace.rate or self._pace.speed
         for row in range(first, last):
@@ -157,10 +163,19 @@ class Replay:
                 self._sender.confirm()
                 show_progress()
                 time.sleep(max(min(early, self._moment(float(part.time[row])) - time.monotonic()), 0))
-            produce(topic, part.transactions[row], part.keys[row])
+            produce(topic, part.transactions[row], part.keys[row], self._partition)
             self.totals.transactions += 1
         self._barriers.append(_Barrier(self._ends(), float(due[first:last].min())))
         show_progress()
+
+    def _take_turns(self) -> None:
+        """Only one partition can keep the order of all keys, so the partitions take turns."""
+        if self._runs_sent % self._pace.lead == 0:
+            while self._barriers:
+                self._await(self._barriers.popleft().ends)
+            if self._partition == _BY_KEY or not self._alone:
+                self._partition = next(self._turns)
+        self._runs_sent += 1
 
     def _moment(self, event_time: float) -> float:
         """When the next transaction is to be sent."""

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from features.clock import HOUR
 from features.labels import Report
-from ingest.messages.decoder import Decoder
+from ingest.messages.decoder import Decoded, Decoder
 from ingest.messages.fields import Rejected
 from scoring.step import Events, Outcome
 from stream.clients.kafka import partition_of
@@ -81,10 +81,12 @@ def decode(decoder: Decoder, batch: Batch, drained: int) -> Part:
     for topic, read in zip(sent, (decoder.transactions, decoder.identities), strict=True):
         messages = batch.messages[topic]
         decoded = read(list(map(Message.value, messages)))
+        if topic == "transactions" and decoder.profile.signals_cross_partitions:
+            decoded = _in_event_order(decoded, batch)
         seconds = np.maximum(np.array(sent[topic]) / 1000, drained)
         rows.append(decoded.rows)
-        moments.append(seconds[decoded.kept] if decoded.rejects else seconds)
-        origins[topic] = [messages[at] for at in decoded.kept] if decoded.rejects else messages
+        moments.append(seconds[decoded.kept])
+        origins[topic] = [messages[at] for at in decoded.kept]
         unreadable += [(messages[at], reject) for at, reject in decoded.rejects.items()]
     for message in batch.messages["labels"]:
         try:
@@ -94,6 +96,20 @@ def decode(decoder: Decoder, batch: Batch, drained: int) -> Part:
         except Rejected as reject:
             unreadable.append((message, reject))
     return Part(batch, Events(rows[0], rows[1], labels, *moments), origins, unreadable)
+
+
+def _in_event_order(decoded: Decoded, batch: Batch) -> Decoded:
+    """Kafka's timestamps cannot order the partitions within a millisecond, so there the events' times do."""
+    times = decoded.rows.time
+    if (times[1:] >= times[:-1]).all():
+        return decoded
+    kept = np.array(decoded.kept)
+    partitions = np.array(list(map(Message.partition, batch.messages["transactions"])))[kept]
+    places = np.array([times, np.array(batch.sent)[kept]])
+    for own in (partitions == partition for partition in np.unique(partitions)):
+        places[:, own] = np.maximum.accumulate(places[:, own], axis=1)  # Each keeps its own order.
+    order = np.lexsort(places)
+    return Decoded(decoded.rows.take(order), kept[order].tolist(), decoded.rejects)
 
 
 def _placed(report: Report, message: Message) -> Report:

@@ -4,10 +4,11 @@ import pytest
 
 from features.families.history import History
 from features.families.known_fraud import KnownFraud
+from features.families.signals import Signals
 from scoring.bundle import load_bundle
 from tests import commands
 from tests.faults.rig import Rig
-from tests.faults.traffic import LABEL_DAYS, Traffic, write_files
+from tests.faults.traffic import LABEL_DAYS, Traffic, write_files, write_profile
 from tests.servers import apache_kafka
 
 
@@ -24,9 +25,10 @@ def traffic(broker, tmp_path_factory):
     folder, bundle = write_files(24_000, tmp_path_factory.mktemp("traffic")), tmp_path_factory.mktemp("model")
     options = ("--trees", 30, "--selection", "none", "--label-delay", f"{LABEL_DAYS}d")
     options += ("--false-positive-rate", 0.05)  # So that even the first days have alerts.
+    options += ("--profile", write_profile(bundle / "profile.toml"))
     commands.run("train", folder, "--out", bundle / "bundle", *options)
     manifest = load_bundle(bundle / "bundle").manifest
-    assert manifest.uses(History) and manifest.uses(KnownFraud)
+    assert all(map(manifest.uses, (History, KnownFraud, Signals)))
     return Traffic.of(folder, bundle / "bundle")
 
 

@@ -4,14 +4,21 @@ The tests share two workers and run in order, each on the next stretch of traffi
 FRAUDLINE_TEST_FAULTS=long runs the long round, and FRAUDLINE_TEST_SEED another order and other moments.
 """
 
+import json
 import os
 import random
+from collections import Counter
 
 import pytest
 
+from ingest.messages.decoder import Decoder
+from scoring.bundle import load_bundle
+from scoring.scorer import Scorer
+from scoring.step import Events, Step
+from stream.state.store import Store
 from tests.faults.faults import ORDER_KEPT, ORDER_LOST
 from tests.faults.rig import Rig
-from tests.faults.traffic import Traffic, write_files
+from tests.faults.traffic import DAY, LAST_DAY, SHARED, Traffic, write_files
 
 LONG = os.environ.get("FRAUDLINE_TEST_FAULTS") == "long"
 SEED = int(os.environ.get("FRAUDLINE_TEST_SEED", 0))
@@ -24,6 +31,7 @@ def running(broker, traffic, tmp_path_factory):
     if LONG:
         traffic = Traffic.of(write_files(600_000, tmp_path_factory.mktemp("long")), traffic.bundle)
     with Rig(broker, traffic, tmp_path_factory.mktemp("round"), SEED) as rig:
+        rig.shared, rig.scorer = Counter(), Scorer(load_bundle(traffic.bundle))
         rig.add_worker()
         rig.add_worker("--batch-size", 300)
         rig.settle()
@@ -38,12 +46,27 @@ def rig(running, request):
         print(running.logs())
 
 
+def assert_signals_counted_once(rig):
+    """Scores, and does not store, one more payment on each hot key."""
+    scorer = rig.scorer
+    store, decoder = Store(rig.namespace, scorer.profile), Decoder(scorer.profile, scorer.schema)
+    for (signal, value), count in rig.shared.items():
+        probe = {"TransactionID": "probe", "TransactionDT": (LAST_DAY + 1) * DAY, "TransactionAmt": 1}
+        rows = decoder.transactions([json.dumps(probe | {SHARED[signal]: value}).encode()]).rows
+        step = Step(scorer, Events(rows, decoder.identities([]).rows, []))
+        numbers = step.run(store.read(step).state).scored.values.numbers
+        assert value is None or numbers[0, scorer.catalog.numbers[signal]] == count + 1, (signal, value)
+
+
 def strike(rig, fault):
     """Returns the stretch's ids and histories, once the workers have recovered."""
     stretch = rig.next_stretch(rig.traffic.days / (len(PLAN) + len(ORDER_LOST)))
     histories = rig.ledger.note(stretch.rows)
     fault(rig, stretch.mixed(rig.rng))
     rig.settle()
+    rig.shared.update(("of_product", row["ProductCD"]) for row in stretch.rows)
+    rig.shared.update(("on_device_type", json.loads(own.value)["DeviceType"]) for own in stretch.identities)
+    assert_signals_counted_once(rig)
     return [event.id for event in stretch.transactions], histories
 
 

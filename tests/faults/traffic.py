@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from features.profile import BUILT_IN
 from tests import commands
 from tests.stream.running import backtest
 from training.synth.files import synthesize
@@ -19,6 +20,22 @@ LAST_DAY = 179
 """Within the horizon, so that no history restarts and a plain count is the truth."""
 _COLUMNS = "TransactionID isFraud TransactionDT TransactionAmt ProductCD card1 addr1 P_emaildomain C1 D1"
 _IDENTITY = "TransactionID id_01 id_02 id_19 id_20 DeviceType DeviceInfo"
+
+
+SIGNALS = """
+[signals]
+spent_today = { sum = "TransactionAmt", by = ["card1"], within = "1d" }
+products_of_card = { distinct = "ProductCD", by = ["card1"], within = "30d" }
+of_product = { count = "*", by = ["ProductCD"] }
+on_device_type = { count = "*", by = ["DeviceType"] }
+"""
+SHARED = {"of_product": "ProductCD", "on_device_type": "DeviceType"}
+"""The workers race on these, so the model does not read them. They must still count each payment once."""
+
+
+def write_profile(path):
+    path.write_text(f"ignored = {list(SHARED)}\n{BUILT_IN.read_text()}{SIGNALS}")
+    return path
 
 
 def write_files(rows, folder):

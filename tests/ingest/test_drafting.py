@@ -3,10 +3,12 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from features.errors import BadInput
 from features.profile import load_profile
-from ingest.drafting import draft
+from ingest.drafting.profile import draft
+from ingest.drafting.samples import _is_card
 from ingest.files.transactions import TransactionFile
 from tests.ingest.shop import FORMS, IDENTITIES, ROWS, save, text
 
@@ -15,6 +17,10 @@ HANDBOOK = Path(__file__).parents[2] / "examples" / "handbook.toml"
 
 def drafted(path, identity=None):
     return load_profile(save(path.with_name("draft.toml"), draft(path, identity)))
+
+
+def roles(profile):
+    return replace(profile, derived={}, signals={})
 
 
 def payments(count=600):
@@ -42,12 +48,12 @@ def handbook_rows(count=600):
 
 
 def test_the_handbooks_layout_drafts_the_shipped_profile(tmp_path):
-    assert drafted(save(tmp_path / "t.csv", text(handbook_rows()))) == load_profile(HANDBOOK)
+    assert roles(drafted(save(tmp_path / "t.csv", text(handbook_rows())))) == roles(load_profile(HANDBOOK))
 
 
 def test_the_handbooks_data_drafts_the_shipped_profile(real_data, tmp_path):
     path = save(tmp_path / "draft.toml", draft(real_data / "handbook"))
-    assert load_profile(path) == load_profile(HANDBOOK)
+    assert roles(load_profile(path)) == roles(load_profile(HANDBOOK))
 
 
 def test_kaggles_layout_drafts_the_built_in_profile(made_up, tmp_path):
@@ -107,3 +113,47 @@ def test_the_command_prints_or_writes_but_keeps_an_edited_profile(cli, tmp_path)
     out.write_text("edited")
     assert cli("profile", path, "--out", out, check=False).returncode == 2
     assert out.read_text() == "edited"
+
+
+def test_a_leak_shows_among_a_few_frauds(tmp_path):
+    rows = [row | {"refund": row["TX_FRAUD"] * row["TX_AMOUNT"]} for row in handbook_rows(200)]
+    assert "refund" in drafted(save(tmp_path / "t.csv", text(rows))).ignored
+
+
+def test_columns_are_known_by_their_names_or_their_values(tmp_path):
+    cards = [f"4{n:014}" for n in range(0, 3000, 7)]
+    cards = [next(c + str(d) for d in range(10) if _is_card(c + str(d))) for c in cards]
+    rows = [
+        {
+            "Txn Ref": f"t{row}",
+            "memberSince": datetime(2020, 1, 1) + timedelta(seconds=row * 7),
+            "When": datetime(2024, 1, 1) + timedelta(seconds=seconds),
+            "Sum Paid": round(chance.uniform(1, 200), 2),
+            "buyer id": chance.randrange(300),
+            "paid with": chance.choice(cards),
+            "origin": f"10.0.{chance.randrange(2)}.{chance.randrange(250)}",
+            "contact": f"u{chance.randrange(300)}@example.com",
+            "browserFingerprint": f"f{chance.randrange(400)}",
+            "seller id": chance.randrange(20),
+            "balance before": chance.randrange(1, 900),
+            "balance after": chance.randrange(1, 900),
+            **{f"{place} {axis}": chance.random() for place in ("home", "till") for axis in ("lat", "lng")},
+            "chargeback": fraud,
+        }
+        for row, seconds, fraud, chance in payments(1500)
+    ]
+    profile = drafted(save(tmp_path / "t.csv", text(rows)))
+    assert (profile.time, profile.client, profile.secret) == ("When", ("buyer id",), ("paid with", "contact"))
+    assert {
+        '"When" - memberSince',
+        'distance("home lat", "home lng", "till lat", "till lng")',
+        '"Sum Paid" / "balance before"',
+        "domain(contact)",
+        'prefix("paid with", 6)',
+    } <= set(profile.derived.values())
+    assert "balance after" not in str(profile.derived)
+    cards_on = {own.by for own in profile.signals.values() if own.distinct == '"paid with"'}
+    assert cards_on == {("origin",), ("contact",), ("browserFingerprint",)}
+    assert {("seller id",), ("bin",), ("paid with", "browserFingerprint")} <= {
+        s.by for s in profile.signals.values()
+    }

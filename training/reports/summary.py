@@ -1,11 +1,14 @@
 """What `train` prints."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from tabulate import tabulate
 
 from features.clock import describe_span
 from scoring.bundle import Manifest
 from training.evaluation.held_out import ALL, BLOCKLIST, NEW, NO_FEED, UNLISTED, Evaluation, Period
 from training.evaluation.metrics import TOP_CLIENTS, Metric, Metrics
+from training.evaluation.signals import EARNED, SignalWorth
 
 _TITLES = {
     "auc": "AUC",
@@ -25,6 +28,17 @@ _GROUPS = {ALL: "All rows", NO_FEED: "With no label feed", NEW: "New clients", U
 
 def summary(manifest: Manifest, evaluation: Evaluation) -> str:
     return "\n".join(_lines(manifest, evaluation))
+
+
+def signals_summary(signals: Sequence[SignalWorth]) -> str:
+    rows = [
+        (own.name, f"{own.gain:.1%}", f"{own.bytes:,.0f}", "yes" if own.earned else "no") for own in signals
+    ]
+    heads = "Signal", "Share of gain", "Redis bytes", "Earns its keep"
+    table = tabulate(rows, heads, "plain", colalign=("left", "right", "right", "left"), disable_numparse=True)
+    total, idle = sum(own.bytes for own in signals), sum(not own.earned for own in signals)
+    advice = f" {idle} give the model under {EARNED:.1%} of its gain, and can go." if idle else ""
+    return f"{table}\nTogether they add about {total:,.0f} bytes to Redis for each transaction.{advice}"
 
 
 def test_days(evaluation: Evaluation) -> str:

@@ -1,36 +1,27 @@
 """A first profile for a user's file, guessed from its columns' names and first rows."""
 
-import json
-import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from features.clock import DAY, TimeFormat, like_serial_dates
+from features.definitions import SINCE
 from features.errors import BadInput
-from features.profile import BUILT_IN, SINCE, load_profile
+from features.profile import BUILT_IN, load_profile
 from features.rows import Doubles
 from features.values import Rounded
+from ingest.drafting import names
+from ingest.drafting.samples import ColumnSample, sample
+from ingest.drafting.signals import draft_signals
+from ingest.drafting.toml_text import quoted
 from ingest.files.locations import find
 from ingest.files.table import Table
 from ingest.leaks import LeakTest
-from ingest.samples import ColumnSample, sample
 from ingest.spellings import fold
 
-_ID = r"\w*id|uuid|key|ref|reference|number|num|no"
-_EVENT = r"transaction\w*|trans|tx|txn|payment|order|event"
-_TIME = r"\w*time\w*|\w*date|dt|ts|at|created|epoch|seconds?|days?|step"
-_AMOUNT = r"\w*amount|amt|betrag|montant|importe"
-_MONEY = r"total|price|value|sum|cost"
-_LABEL = r"\w*fraud\w*|chargeback|label|target|class"
-_PERSON = r"(customer|client|user|account|payer|buyer|member)(id)?|cust|acct|sender|orig"
-_CARD = r"card|cc|pan"
-_SHARED = r"terminal|merchant|device|ip|email|phone|address|store|shop|seller|payee|recipient|dest|iban"
-_CODE = r"code|mcc|type|category|zip|postcode|country|region|channel|currency|bin"
-_SECRET = r"(card|cc|account|acct) ?(number|num|no)|credit ?card|pan|iban|ssn|phone"
-_NEVER_KEPT = r"cvv|cvc|pin|password|(first|last|full) ?name"
 _MOST_CATEGORIES = 200
+_DATE = "a date, which would never come again"
 
 
 def draft(path: Path, identity: Path | None = None) -> str:
@@ -60,7 +51,7 @@ def draft(path: Path, identity: Path | None = None) -> str:
     id_ = claim("an id, with another value on every row", _as_id)
     seconds = time.dates if time.numbers is None else time.numbers
     ignored = {column.name: why for column in free if (why := _unfit(column, seconds, label))}
-    free = [column for column in free if column.name not in ignored]
+    dated, free = free, [column for column in free if column.name not in ignored]
     client = claim("a customer, an account or a card", _as_client)
     late = []
     if twin:
@@ -82,10 +73,17 @@ def draft(path: Path, identity: Path | None = None) -> str:
     coded = [
         column
         for column in inputs
-        if column not in categorical and column.whole and column.called(f"{_CODE}|id")
+        if column not in categorical and column.whole and column.called(f"{names.CODE}|id")
     ]
     secret = [column for column in (client, *rest) if _is_secret(column)]
     shown = [column for column in categorical if column not in secret][:3]
+    dates = [column for column in dated if ignored.get(column.name) == _DATE]
+    taken = {*table.places, *(column.name for column in late)}
+    signals = (
+        draft_signals(time, amount, client, links, inputs, dates, secret, taken)
+        if seconds is not None
+        else ""
+    )
     unlabelled = "" if label else "  # No column looks like a label, and training needs one."
     undated = "" if seconds is not None else "  # Save the times in the form 2018-04-01 13:30:00."
     if _time_format(time) == "spreadsheet":
@@ -95,15 +93,15 @@ def draft(path: Path, identity: Path | None = None) -> str:
     return f"""\
 # A draft from the first {len(id_.codes):,} rows. Every line is a guess: check it.
 # Any column that is not named here is a numeric input.
-id = {_quoted(id_.name)}
-time = {_quoted(time.name)}{undated}
+id = {quoted(id_.name)}
+time = {quoted(time.name)}{undated}
 time_format = "{_time_format(time)}"  # seconds, epoch, epoch_ms, spreadsheet or datetime
-amount = {_quoted(amount.name)}
-label = {_quoted(label.name if label else "label" + "_" * ("label" in table))}{unlabelled}
+amount = {quoted(amount.name)}
+label = {quoted(label.name if label else "label" + "_" * ("label" in table))}{unlabelled}
 
 # Who pays. History is kept for each client, and the partition key must be one of its columns.
 client = {_array([client])}
-partition_key = {_quoted(client.name)}
+partition_key = {quoted(client.name)}
 # History restarts after a gap of this length.
 horizon = "180d"
 # What transactions may share. Fraud reported on a link counts against its later transactions.
@@ -120,20 +118,21 @@ show = {_array(shown)}
 secret = {_array(secret)}
 # Never learned from. Add whatever is known only after a payment has been decided.
 ignored = {_reasons(ignored)}
-"""
+{signals}"""
 
 
 def _as_label(column: ColumnSample) -> tuple[object, ...]:
     flag = column.numbers is not None and set(column.present) <= {"0", "1", "T", "F"}
-    named = column.called(_LABEL) and len(column.present) <= 3
+    named = column.called(names.LABEL) and len(column.present) <= 3
     return named, flag, column.called(r"\w*fraud\w*"), -len(column.name)
 
 
 def _as_time(column: ColumnSample) -> tuple[object, ...]:
-    dated, named = column.dates is not None, column.called(_TIME)
+    dated, named = column.dates is not None, column.called(names.TIME)
     return (
         bool(column.present) and (dated or named),
         None not in column.values,
+        not column.called(names.BEGINNING),
         column.uniqueness > 0.1,
         dated,
         column.numbers is not None,
@@ -142,20 +141,25 @@ def _as_time(column: ColumnSample) -> tuple[object, ...]:
 
 
 def _as_amount(column: ColumnSample) -> tuple[object, ...]:
-    named = column.called(_AMOUNT), column.called(_MONEY)
+    named = column.called(names.AMOUNT), column.called(names.MONEY)
     able = named[0] or (column.numbers is not None and (named[1] or not column.whole))
     return able, *named, column.numbers is not None, None not in column.values
 
 
 def _as_id(column: ColumnSample) -> tuple[object, ...]:
     able = column.uniqueness > 0.9 and (column.whole or column.numbers is None) and not _is_secret(column)
-    return able, not column.called(f"{_PERSON}|{_SHARED}"), column.called(_ID), column.called(_EVENT)
+    return (
+        able,
+        not column.called(f"{names.PERSON}|{names.SHARED}"),
+        column.called(names.ID),
+        column.called(names.EVENT),
+    )
 
 
 def _as_client(column: ColumnSample) -> tuple[object, ...]:
     able = column.present and (column.whole or column.numbers is None) and not column.name.startswith(SINCE)
-    person, card = column.called(_PERSON), column.called(_CARD) or _is_secret(column)
-    named = column.called(_ID) or _is_secret(column)
+    person, card = column.called(names.PERSON), column.called(names.CARD) or _is_secret(column)
+    named = column.called(names.ID) or _is_secret(column)
     return bool(able), (person or card) and named, person and named, person or card, named, column.uniqueness
 
 
@@ -163,15 +167,22 @@ def _is_link(column: ColumnSample) -> bool:
     if not (column.whole or column.numbers is None) or column.name.startswith(SINCE):
         return False
     many = len(column.present) > _MOST_CATEGORIES
-    if column.called(f"{_SHARED}|{_PERSON}|{_CARD}") and (column.called(_ID) or _is_secret(column)):
+    if column.holds_ips or column.holds_emails:
         return True
-    wordy = column.numbers is None and not (column.long and column.called(_CODE))
-    return many and (wordy or column.called("id")) and column.uniqueness < 0.5
+    if column.called(f"{names.SHARED}|{names.PERSON}|{names.CARD}") and (
+        column.called(names.ID) or _is_secret(column)
+    ):
+        return True
+    wordy = column.numbers is None and not (column.long and column.called(names.CODE))
+    known = column.called(f"{names.SHARED}|{names.DEVICE}|{names.ADDRESS}|{names.CARD}") and wordy
+    return many and (known or ((wordy or column.called("id")) and column.uniqueness < 0.5))
 
 
 def _is_named_as_code(column: ColumnSample) -> bool:
-    quantity = column.called(f"{_AMOUNT}|{_MONEY}|balance")
-    return column.called(f"{_ID}|{_PERSON}|{_CARD}|{_SHARED}|{_CODE}") and not quantity
+    quantity = column.called(f"{names.AMOUNT}|{names.MONEY}|balance")
+    return (
+        column.called(f"{names.ID}|{names.PERSON}|{names.CARD}|{names.SHARED}|{names.CODE}") and not quantity
+    )
 
 
 def _is_long_code(column: ColumnSample) -> bool:
@@ -179,7 +190,7 @@ def _is_long_code(column: ColumnSample) -> bool:
     if not column.long:
         return False
     alike = len(set(map(len, column.present))) == 1 and column.uniqueness < 0.5
-    return alike or column.called(f"{_CODE}|id")
+    return alike or column.called(f"{names.CODE}|id")
 
 
 def _is_prose(column: ColumnSample) -> bool:
@@ -188,36 +199,35 @@ def _is_prose(column: ColumnSample) -> bool:
 
 
 def _is_secret(column: ColumnSample) -> bool:
-    email = re.compile(r"[^@\s]+@[^@\s]+").fullmatch
-    return (
-        (column.called(_SECRET) and len(column.present) > 2)
-        or column.mostly(_is_card)
-        or column.mostly(email)
-    )
-
-
-def _is_card(text: str) -> bool:
-    """Whether it has a card number's length and check digit."""
-    if not re.fullmatch(r"[0-9]{13,19}", digits := re.sub("[ -]", "", text)):
-        return False
-    return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
+    named = column.called(names.SECRET) and len(column.present) > 2
+    return named or column.holds_cards or column.holds_emails
 
 
 def _unfit(column: ColumnSample, seconds: Doubles | None, label: ColumnSample | None) -> str | None:
     """Why the model must not learn from the column, if so."""
     if column.nested:
         return "holds lists"
-    if column.called(_NEVER_KEPT) and len(column.present) > 5:
+    if column.called(names.NEVER_KEPT) and len(column.present) > 5:
         return "personal"
     if label and label.numbers is not None and _tells(column, label.numbers):
         return "gives the label away"
-    if column.dates is not None:
-        return "a date, which would never come again"
+    if column.dates is not None or _is_epoch_date(column):
+        return _DATE
     if seconds is not None and column.numbers is not None and None not in column.values:
         rising = (np.diff(column.numbers[np.lexsort((column.numbers, seconds))]) >= 0).all()
-        if rising and (len(column.present) > 10 or column.called(_TIME)):
+        if rising and (len(column.present) > 10 or column.called(names.TIME)):
             return "restates the time"
     return None
+
+
+def _is_epoch_date(column: ColumnSample) -> bool:
+    named = column.called(names.BEGINNING) or column.called("created")
+    return (
+        named
+        and column.numbers is not None
+        and bool(column.present)
+        and float(np.nanmedian(column.numbers)) > 5e8
+    )
 
 
 def _tells(column: ColumnSample, labels: Doubles) -> bool:
@@ -243,20 +253,15 @@ def _time_format(time: ColumnSample) -> TimeFormat:
     return "epoch_ms" if latest > 1e11 else "epoch" if latest > 5e8 else "seconds"
 
 
-def _quoted(name: str) -> str:
-    # TOML's strings are JSON's, but for this one character.
-    return json.dumps(name, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
 def _array(columns: Iterable[ColumnSample]) -> str:
-    names = [_quoted(column.name) for column in columns]
+    items = [quoted(column.name) for column in columns]
     return (
-        f"[{', '.join(names)}]"
-        if len("".join(names)) < 80
-        else "[\n" + "".join(f"  {name},\n" for name in names) + "]"
+        f"[{', '.join(items)}]"
+        if len("".join(items)) < 80
+        else "[\n" + "".join(f"  {item},\n" for item in items) + "]"
     )
 
 
 def _reasons(ignored: Mapping[str, str]) -> str:
-    lines = "".join(f"  {_quoted(name)},  # {why}\n" for name, why in ignored.items())
+    lines = "".join(f"  {quoted(name)},  # {why}\n" for name, why in ignored.items())
     return f"[\n{lines}]" if lines else "[]"

@@ -9,6 +9,7 @@ import numpy as np
 
 from features.clock import Clock
 from features.errors import BadInput
+from features.expressions.functions import network
 from features.rows import Doubles, Integers
 from features.values import LONG, Rounded, lost_digits
 from ingest.files.cells import Cells
@@ -75,11 +76,36 @@ class ColumnSample:
         some = self.present[:200]
         return sum(bool(test(value)) for value in some) > 0.9 * len(some)
 
+    @cached_property
+    def holds_cards(self) -> bool:
+        return self.mostly(_is_card)
+
+    @cached_property
+    def holds_emails(self) -> bool:
+        return self.mostly(re.compile(r"[^@\s]+@[^@\s]+").fullmatch)
+
+    @cached_property
+    def holds_ips(self) -> bool:
+        return self.mostly(lambda text: not text.isdigit() and network(text))
+
+    def varies_within(self, other: "ColumnSample") -> float:
+        """The share of the other column's values that come with more than one of this column's."""
+        known = np.array([value is not None for value in self.values])[self.codes]
+        pairs = np.unique(other.codes[known] * len(self.values) + self.codes[known])
+        return float((np.bincount(pairs // len(self.values)) > 1).sum() / len(other.values))
+
     def _read(self, read: Callable[[object], float]) -> Doubles | None:
         try:
             return np.array(list(map(read, self.values)), np.float64)[self.codes]
         except ValueError:
             return None
+
+
+def _is_card(text: str) -> bool:
+    """Whether it has a card number's length and check digit."""
+    if not re.fullmatch(r"[0-9]{13,19}", digits := re.sub("[ -]", "", text)):
+        return False
+    return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
 
 
 def sample(table: Table) -> list[ColumnSample]:
