@@ -1,9 +1,10 @@
 """A profile's `[derived]` and `[signals]`, checked and put in the order in which they can be worked out."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 
 import msgspec
@@ -107,6 +108,13 @@ class Definitions:
                 raise BadInput(f"The profile's {place} reads `{column}`, which {lacking_in} lacks{hint}.")
 
 
+def check_signal_settings(signals: object) -> None:
+    """Raises ValueError with the signal's name, which msgspec leaves out of its own message."""
+    for name, settings in signals.items() if isinstance(signals, dict) else ():
+        with _at(f"signals.{name}"):
+            msgspec.convert(settings, SignalSettings)
+
+
 def define(
     derived: Mapping[str, str],
     signals: Mapping[str, SignalSettings],
@@ -136,7 +144,7 @@ def define(
             if name in derived:
                 with _at(f"derived.{name}"):
                     done.add(name, checker.check(parsed[name][0]))
-                checker.names[name] = Node("derived", value=name, kind=done.derived[name].kind)
+                checker.names[name] = replace(done.derived[name], op="derived", args=(), value=name)
             else:
                 done.add(name, _check_signal(name, signals[name], parsed[name], checker, horizon, late))
                 checker.names[name] = Node("source", value=name)
@@ -174,6 +182,8 @@ def _parse_signal(name: str, settings: SignalSettings, checker: Checker) -> list
     measure = _measure(name, settings)
     if not settings.by:
         raise ValueError(f"signals.{name}.by needs at least one column")
+    if any(re.fullmatch(r"\w+\(.*\)", part) for part in settings.by):
+        raise ValueError(f"signals.{name}.by takes names. Give the expression one under [derived]")
     every = measure == "since" or settings.count == "*"
     value = (
         literal(1.0) if every else _parse(f"signals.{name}.{measure}", getattr(settings, measure), checker)

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from features.clock import Clock, TimeFormat, duration
-from features.definitions import SINCE, Definitions, SignalSettings, define
+from features.definitions import SINCE, Definitions, SignalSettings, check_signal_settings, define
 from features.errors import BadInput
 from features.expressions.checker import Checker
 from features.expressions.tree import Node
@@ -176,11 +176,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     @cached_property
     def code_columns(self) -> frozenset[str]:
-        """The number columns that are also compared for equality, so that every digit counts."""
-        signals = self.definitions.signals.values()
-        compared = [node for s in signals for node in (*s.by, *[s.value] * (s.measure == "distinct"))]
-        in_signals = {node.name for node in compared if node.op == "column" and node.kind == "number"}
-        return frozenset({*self.coded, *(self._numbers & {*self.key_parts}), *in_signals} - {self.amount})
+        """The number columns that are compared for equality or subtracted, so that every digit counts."""
+        read = {name for name, is_text in self._expression_columns.items() if not is_text}
+        return frozenset({*self.coded, *(self._numbers & {*self.key_parts}), *read} - {self.amount})
 
     @cached_property
     def named(self) -> tuple[str, ...]:
@@ -241,7 +239,9 @@ def load_profile(path: Path | None = None) -> Profile:
     """The profile in a TOML file, or the built-in one for IEEE-CIS."""
     path = path or BUILT_IN
     try:
-        return msgspec.convert(tomllib.loads(path.read_text(encoding="utf-8-sig")), Profile)
+        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        check_signal_settings(settings.get("signals"))
+        return msgspec.convert(settings, Profile)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from None
     except UnicodeError:

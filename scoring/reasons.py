@@ -103,7 +103,7 @@ def _reasons(
         else:
             found = scorer.catalog.value(scored.values, scored.observed.rows.vocabulary, row, name)
             family, usual = scorer.catalog.family_of[name], scorer.manifest.usual.get(name)
-            beside = usual.beside(found, partial(family.show, name)) if usual else ""
+            beside = usual.beside(found, partial(family.show, name), family.counts(name)) if usual else ""
             yield Reason(name, found, weight, family.describe(name, found, fields) + beside)
 
 

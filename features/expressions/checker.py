@@ -58,13 +58,15 @@ class Checker:
             case "=" | "<>" | "<" | "<=" | ">" | ">=" | "in" | "between":
                 if node.op == "in" and any(arg.op != "literal" for arg in args[1:]):
                     raise Wrong("IN takes a list of values that are written out")
+                if any(arg.op == "literal" and arg.value == "" for arg in args):
+                    raise Wrong("an empty text is missing, so write IS NULL or IS NOT NULL")
                 args = self._alike(args, ordered=node.op not in ("=", "<>", "in"))
             case "like":
                 if args[1].kind != "text" or args[1].op != "literal":
                     raise Wrong("LIKE takes a pattern in single quotes")
                 args[0] = self._in_the_clear(args[0])
             case "||":
-                return Node("||", tuple(self.as_kind(arg, "text") for arg in args), kind="text")
+                return Node("||", tuple(map(self._in_the_clear, args)), kind="text")
             case "-" | "+" if "time" in (args[0].kind, args[1].kind):
                 dated = node.op == "-" and all(arg.kind == "time" or self._may_be_a_date(arg) for arg in args)
                 args = [self.as_kind(arg, "time" if dated else "number") for arg in args]
@@ -78,9 +80,10 @@ class Checker:
     def _look_up(self, name: str) -> Node:
         if name in self.barred:
             raise Wrong(f"`{name}` {self.barred[name]}")
-        if ":" in name and name not in self.names:
+        if name.startswith(("history:", "known:")) and name not in self.names:
             raise Wrong(f"`{name}` is not known{nearest(name, self.names)}")
-        return self.names.get(name) or Node("column", value=name)
+        node = self.names.get(name) or Node("column", value=name)
+        return replace(node, hashed=True) if name in self.secret else node
 
     def as_kind(self, node: Node, kind: Kind) -> Node:
         if kind == "time" and self._may_be_a_date(node):
@@ -91,14 +94,13 @@ class Checker:
             return self.names.setdefault(node.name, replace(node, kind="text"))
         if kind == "text" and node.op == "literal":
             return literal(text_of(node.value))
-        what = f"`{node.name}`" if node.op in ("column", "derived", "source", "literal") else "a part of it"
-        raise Wrong(f"{what} is {_SPOKEN[node.kind]}, where {_SPOKEN[kind]} is expected")
+        raise Wrong(f"{_named(node)} is {_SPOKEN[node.kind]}, where {_SPOKEN[kind]} is expected")
 
     def is_undeclared(self, node: Node) -> bool:
         return node.op == "column" and node.name not in self.names and node.name not in self.readings
 
     def _may_be_a_date(self, node: Node) -> bool:
-        plain_text = node.kind == "text" and node.op in ("column", "literal") and node.name not in self.secret
+        plain_text = node.kind == "text" and node.op in ("column", "literal") and not node.hashed
         return self.is_undeclared(node) or (plain_text and node.name not in self.readings)
 
     def _date(self, node: Node) -> Node:
@@ -121,7 +123,9 @@ class Checker:
         args = [
             self._in_the_clear(arg) if ordered and kind == "text" else self.as_kind(arg, kind) for arg in args
         ]
-        hidden = any(arg.op == "column" and arg.name in self.secret for arg in args)
+        hidden = any(arg.hashed for arg in args)
+        if hidden and any(not arg.hashed and arg.op != "literal" for arg in args):
+            raise Wrong("one of these values is secret and another is not. List both under `secret`")
 
         def spelled(arg: Node) -> Node:
             text = text_of(arg.value)
@@ -130,14 +134,15 @@ class Checker:
         return [spelled(arg) if arg.op == "literal" and arg.kind == "text" else arg for arg in args]
 
     def _in_the_clear(self, node: Node) -> Node:
-        if node.op == "column" and node.name in self.secret:
-            raise Wrong(f"`{node.name}` is secret, so only its hash is known. It can only be equal or not")
+        if node.hashed:
+            raise Wrong(f"{_named(node)} is secret, so only its hash is known. It can only be equal or not")
         return self.as_kind(node, "text")
 
     def _case(self, tests: list[Node], values: list[Node]) -> Node:
         values = self._alike(values)
         kind: Kind = next((value.kind for value in values if value.kind != "null"), "number")
-        return Node("case", (*(self.as_kind(test, "number") for test in tests), *values), kind=kind)
+        tests = [self.as_kind(test, "number") for test in tests]
+        return Node("case", (*tests, *values), kind=kind, hashed=any(value.hashed for value in values))
 
     def _call(self, name: str, args: list[Node]) -> Node:
         if name == "coalesce" and args:
@@ -152,16 +157,22 @@ class Checker:
         )
         if not len(takes) - function.optional <= len(args) <= len(takes):
             raise Wrong(f"`{name}` takes {', '.join(_SPOKEN[kind] for kind in takes)}")
+        if function.repeats and any(arg.kind == "time" for arg in args):
+            return Node("call", tuple(self.as_kind(arg, "time") for arg in args), name, "time")
         if takes[0] != "text":
             return Node("call", tuple(map(self.as_kind, args, takes)), name, function.gives)
         numbers = tuple(arg.value for arg in args[1:] if isinstance(arg.value, float) and arg.value >= 1)
         if len(numbers) < len(args) - 1:
             raise Wrong(f"the second argument of `{name}` must be a number from 1 up, written out")
-        if args[0].op == "column" and args[0].name in self.secret and name in LONGEST_OF_A_SECRET:
+        if args[0].op == "column" and args[0].hashed and name in LONGEST_OF_A_SECRET:
             if max(numbers, default=0) > (longest := LONGEST_OF_A_SECRET[name]):
                 raise Wrong(f"`{args[0].name}` is secret, so `{name}` may keep at most {longest} of it")
             return self._read(Reading(name, args[0].name, numbers), "text")
         return Node("call", (self._in_the_clear(args[0]), *args[1:]), name, function.gives)
+
+
+def _named(node: Node) -> str:
+    return f"`{node.name}`" if node.op in ("column", "derived", "source", "literal") else "a part of it"
 
 
 _SPOKEN: dict[Kind, str] = {"number": "a number", "time": "a time", "text": "a text", "null": "NULL"}

@@ -152,6 +152,8 @@ class Evaluator:
             return _connect(
                 [self._compare(">=", first, others[0]), self._compare("<=", first, others[1])], False
             )
+        if {arg.op for arg in node.args} == {"amount", "column"}:
+            return self._compare(node.op, _as_a_column(first), _as_a_column(others[0]))
         return self._compare(node.op, first, others[0])
 
     def _compare(self, op: str, left: Array, right: Array) -> Doubles:
@@ -194,6 +196,11 @@ def _connect(conditions: list[Doubles], decisive: bool) -> Doubles:
     """AND is decided by one false, and OR by one true. Else a missing condition leaves it missing."""
     decided = reduce(np.logical_or, (_is_true(own) if decisive else own == 0 for own in conditions))
     return np.where(decided, decisive, _unless_missing(np.array(not decisive), *conditions))
+
+
+def _as_a_column(numbers: Doubles) -> Doubles:
+    """The amount has more decimals than a column keeps, yet must equal a column that repeats it."""
+    return np.where(numbers % 1 == 0, numbers, _as_written(numbers.astype(np.float32)))
 
 
 def _finite(numbers: Doubles) -> Doubles:

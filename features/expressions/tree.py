@@ -26,6 +26,8 @@ class Node:
     args: tuple["Node", ...] = ()
     value: str | float | None = None
     kind: Kind = "number"
+    hashed: bool = False
+    """Whether it gives the hash of a secret."""
 
     def walk(self) -> Iterator["Node"]:
         yield self

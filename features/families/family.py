@@ -91,6 +91,10 @@ class Family(ABC):
     def show(self, source: str, number: float) -> str:
         return format_number(number)
 
+    def counts(self, source: str) -> bool:
+        """Whether a reason says "fewer" of it, and not "less"."""
+        return False
+
     def describe(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
         """A value as an alert's reason. `fields` holds the transaction's key parts and shown columns."""
         shown = value if isinstance(value, str) else "missing" if value is None else self.show(source, value)

@@ -105,10 +105,17 @@ class GroupCounter:
             Update(self.group.name, self._keep, by_key.keys, read, new, new_ends, additions, by_key.ends)
         )
         with np.errstate(invalid="ignore"):
-            return {
-                name: results[:, total] / results[:, count[0]] if count else results[:, total]
-                for name, (total, *count) in self._outputs.items()
-            }
+            return {name: self._finished(name, results) for name in self.names}
+
+    def _finished(self, name: str, results: Doubles) -> Doubles:
+        own, measure = results[:, self._outputs[name]], self._signals[name].measure
+        if measure == "mean":
+            return own[:, 0] / own[:, 1]
+        return own[:, 0].round() if measure == "count" else own[:, 0]
+
+    def brought(self, name: str, inputs: Floats) -> Mask:
+        """The rows whose inputs count in this signal."""
+        return ~np.isnan(inputs[:, self._counters["column"][self._outputs[name][0]]])
 
 
 def _hashed(codes: Integers) -> Floats:

@@ -11,7 +11,7 @@ A state is a run of 8-byte words:
 | 1 | How many transactions are held |
 | one for each | Their times |
 | half a word for each value | Their values, as 32-bit floats |
-| only if LATEST are held | For each counter the number of its entries, then each entry's time and value |
+| only if LATEST are held | For each counter the number of its entries, then each one's two times and value |
 | any that follow | Additions that another writer appended: a time, whether it amends, and the values |
 """
 
@@ -31,7 +31,8 @@ LATEST = 32
 BUCKETS = 8
 _MOST_ENTRIES = (2 * BUCKETS + 3) * LATEST
 """Buckets go back two windows, so that a transaction may be a whole window late."""
-_TIME, _VALUE = range(2)
+_FROM, _TIME, _VALUE = _FIELDS = 0, 1, 2
+"""An entry's first and latest time, and its value. That of FIRST and LATEST_TIME is a count."""
 _HEADER = 2
 _SEEN_SLOTS = 2048
 
@@ -46,7 +47,7 @@ def advance(
     """
     width = additions.shape[1]
     times, values = np.empty(LATEST), np.zeros((LATEST, width - 2), np.float32)
-    entries, sizes = np.empty((len(counters), _MOST_ENTRIES, 2)), np.zeros(len(counters), np.int64)
+    entries, sizes = np.empty((len(counters), _MOST_ENTRIES, len(_FIELDS))), np.zeros(len(counters), np.int64)
     seen, marks = np.empty(_SEEN_SLOTS), np.full(_SEEN_SLOTS, -1)
     results, state_ends = np.empty((len(additions), len(counters))), np.empty(len(ends), np.int64)
     states, used = np.empty(len(stored) + len(additions) * (width + _HEADER)), 0
@@ -66,7 +67,7 @@ def advance(
                 )
             held = _insert(additions[row], held, times, values, counters, entries, sizes)
             row += 1
-        room = _HEADER + held * width + len(sizes) + 2 * sizes.sum()
+        room = _HEADER + held * width + len(sizes) + len(_FIELDS) * sizes.sum()
         if used + room > len(states):
             states = np.concatenate((states, np.empty(len(states) + room)))
         states[used] = version
@@ -91,8 +92,9 @@ def _load(
         sizes[own] = stored[at]
         at += 1
         for entry in range(sizes[own]):
-            entries[own, entry, _TIME], entries[own, entry, _VALUE] = stored[at], stored[at + 1]
-            at += 2
+            for field in _FIELDS:
+                entries[own, entry, field] = stored[at + field]
+            at += len(_FIELDS)
     return held, at
 
 
@@ -113,8 +115,9 @@ def _store(
         states[at] = sizes[own]
         at += 1
         for entry in range(sizes[own]):
-            states[at], states[at + 1] = entries[own, entry, _TIME], entries[own, entry, _VALUE]
-            at += 2
+            for field in _FIELDS:
+                states[at + field] = entries[own, entry, field]
+            at += len(_FIELDS)
     return int(at)
 
 
@@ -183,7 +186,7 @@ def _amend(own: Doubles, time: float, place: int, times: Doubles, values: Floats
 def _add_to_buckets(
     entries: Doubles, size: int, counter: Any, time: float, value: float, kept_from: float
 ) -> int:
-    """Entries stand in the order of their buckets, each with its latest time. Returns how many there are."""
+    """Entries stand in the order of their buckets. Returns how many there are."""
     width, op = counter.window / BUCKETS, counter.op
     expired, oldest = 0, math.floor(kept_from / width) - 2 * BUCKETS - 1
     while expired < size and math.floor(entries[expired, _TIME] / width) < oldest:
@@ -191,20 +194,19 @@ def _add_to_buckets(
     if expired:
         size -= expired
         for at in range(size):
-            entries[at, _TIME], entries[at, _VALUE] = (
-                entries[at + expired, _TIME],
-                entries[at + expired, _VALUE],
-            )
+            _copy_entry(entries, at + expired, at)
     bucket = math.floor(time / width)
     if np.isnan(value) or bucket < oldest:
         return size
-    value = time if op in (FIRST, LATEST_TIME) else value
+    if op in (FIRST, LATEST_TIME):
+        op, value = SUM, 1.0
     end = size
     while end and math.floor(entries[end - 1, _TIME] / width) > bucket:
         end -= 1
     at, stalest = end - 1, end - 1
     while at >= 0 and math.floor(entries[at, _TIME] / width) == bucket:
         if op != DISTINCT or entries[at, _VALUE] == value:
+            entries[at, _FROM] = min(entries[at, _FROM], time)
             entries[at, _TIME] = max(entries[at, _TIME], time)
             entries[at, _VALUE] = _combine(op, entries[at, _VALUE], value)
             return size
@@ -212,12 +214,18 @@ def _add_to_buckets(
         at -= 1
     if end - 1 - at == LATEST:
         if time >= entries[stalest, _TIME]:
-            entries[stalest, _TIME], entries[stalest, _VALUE] = time, value
+            entries[stalest, _FROM], entries[stalest, _TIME], entries[stalest, _VALUE] = time, time, value
         return size
     for at in range(size, end, -1):
-        entries[at, _TIME], entries[at, _VALUE] = entries[at - 1, _TIME], entries[at - 1, _VALUE]
-    entries[end, _TIME], entries[end, _VALUE] = time, value
+        _copy_entry(entries, at - 1, at)
+    entries[end, _FROM], entries[end, _TIME], entries[end, _VALUE] = time, time, value
     return size + 1
+
+
+@borrowing
+def _copy_entry(entries: Doubles, source: int, target: int) -> None:
+    for field in _FIELDS:
+        entries[target, field] = entries[source, field]
 
 
 @borrowing
@@ -258,12 +266,22 @@ def _read(
         if times[event] <= now and not np.isnan(value):
             total = _count_in(op, total, times[event] if is_time else value, seen, marks, mark)
     for at in range(size - 1, -1, -1):
-        time, value = entries[at, _TIME], entries[at, _VALUE]
+        first, time = entries[at, _FROM], entries[at, _TIME]
         if time <= start - counter.window / BUCKETS:
             break
-        if time > start and (value if op == FIRST else time) <= now:
-            total = _count_in(op, total, value, seen, marks, mark)
+        if time > start and first <= now:
+            total = _count_in(op, total, _until(now, op, first, time, entries[at, _VALUE]), seen, marks, mark)
     return now - total if is_time else total
+
+
+@borrowing
+def _until(now: float, op: int, first: float, latest: float, value: float) -> float:
+    """What an entry gives a counter. If it reaches past `now`, its transactions count as evenly spread."""
+    if op == FIRST:
+        return first
+    if op == LATEST_TIME:
+        return latest if latest <= now else now - (now - first) % ((latest - first) / (value - 1))
+    return value * (now - first) / (latest - first) if op == SUM and latest > now else value
 
 
 @borrowing

@@ -46,7 +46,7 @@ def describe_signal(name: str, signal: Signal, value: float | None, fields: Mapp
     shown, of = format_number(value), _noun(getattr(settings, signal.measure, None) or "")
     match signal.measure:
         case "first" if not value:
-            return f"this is the first payment with {key}{only}"
+            return f"{key} is new, 0 seconds old{only}"
         case "first" | "latest":
             which = "first" if signal.measure == "first" else "last"
             return f"{key} was {which} seen {describe_span(value)} ago{only}"
@@ -58,7 +58,7 @@ def describe_signal(name: str, signal: Signal, value: float | None, fields: Mapp
             counted = f"1 {of}" if value == 1 else f"{shown} different {several}"
             return f"{counted} {'used' if _PAYERS.search(of) else 'came with'} {key}{window}{only}"
     measure = {"sum": "total", "min": "least", "max": "greatest"}.get(signal.measure, signal.measure)
-    return f"the {measure} {of} of {key}{window} is {shown}{only}"
+    return f"the {measure} of `{of}` for {key}{window} is {shown}{only}"
 
 
 def _noun(column: str) -> str:

@@ -51,12 +51,7 @@ class Signals(StatefulFamily):
             counters = [
                 own for group in tracking.groups if (own := GroupCounter(group, self._definitions)).names
             ]
-            since = {name: tracking.since(own.group) for own in counters for name in own.names}
-            full: dict[str, float] = {}
-            for name, signal in self._definitions.signals.items():
-                read = (full[source] for source in self.sources_read(name) if source in full)
-                full[name] = max([since.get(name, math.inf), *read]) + signal.window
-            self._laid_out = tracking, counters, full
+            self._laid_out = tracking, counters, tracking.full_from(self._definitions)
         return self._laid_out[1:]
 
     def advance(self, observed: Observed, past: Past) -> Floats:
@@ -86,9 +81,9 @@ class Signals(StatefulFamily):
             for _, by_key, read in _with_states(past, {counter: keys}):
                 found = counter.add(past.shared, by_key, read, time, inputs, amends)
                 for name in self._late.intersection(found):
-                    numbers[by_key.rows, self._place[name]] = np.where(
-                        time[by_key.rows] < full[name], np.nan, found[name]
-                    )
+                    changed = (~amends | counter.brought(name, inputs))[by_key.rows]
+                    values = np.where(time[by_key.rows] < full[name], np.nan, found[name])
+                    numbers[by_key.rows[changed], self._place[name]] = values[changed]
         return numbers
 
     def fill(self, observed: Observed, cohorts: Integers, past: Past) -> None:
@@ -113,6 +108,9 @@ class Signals(StatefulFamily):
 
     def show(self, source: str, number: float) -> str:
         return describe_span(number) if self.profile.signals[source].since else super().show(source, number)
+
+    def counts(self, source: str) -> bool:
+        return self._definitions.signals[source].measure in ("count", "distinct")
 
     def describe(self, source: str, value: float | str | None, fields: Mapping[str, str]) -> str:
         signal = self._definitions.signals[source]

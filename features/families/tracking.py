@@ -39,6 +39,10 @@ class Cohort(msgspec.Struct, frozen=True):
     """It holds every transaction after this time. With None, it holds them all."""
     lacking: int = 0
     """How many transactions the namespace had before it."""
+    began: float | None = None
+    """As `since`, for the signals that read history or other signals. Only the whole past can fill those."""
+    files: tuple[float, ...] = ()
+    """The first time of each file that has filled it."""
 
 
 class Tracking(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -47,9 +51,18 @@ class Tracking(msgspec.Struct, frozen=True, omit_defaults=True):
     newest: int = 0
     """The number of the newest cohort. A record keeps it, to tell which cohorts have counted it."""
 
-    def since(self, group: Group) -> float:
-        since = next(cohort.since for cohort in self.cohorts if cohort.number == group.cohort)
-        return -math.inf if since is None else since
+    def full_from(self, definitions: Definitions) -> dict[str, float]:
+        """By signal, the time from which its window is full."""
+        cohorts = {cohort.number: cohort for cohort in self.cohorts}
+        cohort_of = {digest: cohorts[group.cohort] for group in self.groups for digest in group.signals}
+        full: dict[str, float] = {}
+        for name, signal in definitions.signals.items():
+            cohort = cohort_of.get(definitions.digest(name), Cohort(0, math.inf, began=math.inf))
+            sources = definitions.sources(name)
+            since = cohort.began if sources else cohort.since
+            read = (full[source] for source in sources if source in full)
+            full[name] = max([-math.inf if since is None else since, *read]) + signal.window
+        return full
 
 
 _OPS = {
@@ -94,7 +107,7 @@ def track(tracking: Tracking, definitions: Definitions, scored: int, now: float)
     newest, counted = tracking.newest, {digest for group in groups for digest in group.signals}
     if new := [name for digest, name in names.items() if digest not in counted]:
         newest += bool(scored or cohorts)
-        cohorts.append(Cohort(newest, now, scored) if scored else Cohort(newest))
+        cohorts.append(Cohort(newest, now, scored, now) if scored else Cohort(newest))
         for own in _grouped(definitions, new):
             counters = dict.fromkeys(c for name in own for c in counters_of(definitions, name).values())
             digests = tuple(map(definitions.digest, own))

@@ -26,6 +26,7 @@ def backfill(
     from fraudline.inputs import check_times, label_feed, open_file
     from fraudline.terminal import progress_bar
     from scoring.bundle import load_bundle
+    from scoring.filling import describe_unfilled
     from scoring.scorer import Scorer
     from stream.state.namespace import open_namespace
     from stream.tools import backfill as loading
@@ -48,6 +49,9 @@ def backfill(
         )
     if totals.filled:
         print(f"{totals.filled:,} of those now count in the new signals too.")
+    checkpoint = space.checkpoint()
+    if unfilled := describe_unfilled(scorer.profile, checkpoint.tracking, checkpoint.time or 0):
+        print(unfilled)
     if totals.reused:
         print(f"{totals.reused:,} were left out, since their ids stand for other payments here.")
     if source.times[-1] >= before:

@@ -213,6 +213,8 @@ def _unfit(column: ColumnSample, seconds: Doubles | None, label: ColumnSample | 
         return "gives the label away"
     if column.dates is not None or _is_epoch_date(column):
         return _DATE
+    if column.mostly_dates:
+        return "dates, and some text that is no date"
     if seconds is not None and column.numbers is not None and None not in column.values:
         rising = (np.diff(column.numbers[np.lexsort((column.numbers, seconds))]) >= 0).all()
         if rising and (len(column.present) > 10 or column.called(names.TIME)):

@@ -12,6 +12,7 @@ from features.errors import BadInput
 from features.expressions.functions import network
 from features.rows import Doubles, Integers
 from features.values import LONG, Rounded, lost_digits
+from ingest.conversions import ZERO_DATE
 from ingest.files.cells import Cells
 from ingest.files.notations import any_number, plain_date
 from ingest.files.table import Table
@@ -62,11 +63,11 @@ class ColumnSample:
 
     @cached_property
     def dates(self) -> Doubles | None:
-        return (
-            self._read(lambda value: Clock("datetime").read(plain_date(value)))
-            if self.numbers is None
-            else None
-        )
+        return self._read(_date) if self.numbers is None else None
+
+    @property
+    def mostly_dates(self) -> bool:
+        return self.numbers is None and self.mostly(re.compile(r"\d{4}-\d\d-\d\d([ T]\d|$)").match)
 
     @property
     def whole(self) -> bool:
@@ -99,6 +100,10 @@ class ColumnSample:
             return np.array(list(map(read, self.values)), np.float64)[self.codes]
         except ValueError:
             return None
+
+
+def _date(value: object) -> float:
+    return Clock("datetime").read(None if str(value).startswith(ZERO_DATE) else plain_date(value))
 
 
 def _is_card(text: str) -> bool:

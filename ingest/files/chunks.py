@@ -45,9 +45,8 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
 
     tokens = np.zeros((cells.count, len(schema.texts)), np.int64)
     for at, name in enumerate(schema.texts):
-        if name in cells.columns and name != profile.field(
-            name
-        ):  # An export holds a secret's part by itself.
+        # An export holds a secret's part by itself.
+        if name in cells.columns and name != profile.field(name):
             tokens[:, at] = column(name, Tokens(vocabulary))
         elif profile.field(name) in cells.columns:
             tokens[:, at] = column(profile.field(name), Tokens(vocabulary, conversion(profile, name)))

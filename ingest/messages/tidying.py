@@ -83,6 +83,5 @@ class Tidier:
             return name, "role"
         if name in profile.code_columns:
             return name, "code"
-        return name, "text" if profile.is_text(name) or profile.is_date(
-            name
-        ) or name in profile.ignored else "number"
+        is_text = profile.is_text(name) or profile.is_date(name) or name in profile.ignored
+        return name, "text" if is_text else "number"

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from features.errors import Failure
+from features.errors import BadInput, Failure
 from features.families.tracking import track
 from features.labels import LabelFeed
+from features.profile import Profile
 from features.progress import Progress
 from features.rows import blank_rows
 from ingest.files.chunks import resumable
@@ -20,6 +21,7 @@ from scoring.step import Events, Outcome, Step
 from scoring.warm_up import collect_garbage_less
 from stream.errors import StateLost
 from stream.state.checkpoint import filled_field
+from stream.state.models import Models
 from stream.state.namespace import Namespace
 from stream.state.store import Consumed, Store
 
@@ -52,6 +54,7 @@ def backfill(
     """Takes the rows before second `before`, with their labels, those still to fall due included."""
     store, totals = Store(namespace, scorer.profile, backfilling=True), Backfilled()
     store.open(progress)
+    _check_served_signals(namespace, scorer.profile)
     nobody = blank_rows(scorer.profile.identity_schema, [])
     count = int(np.searchsorted(file.times, before))
 
@@ -83,6 +86,17 @@ def backfill(
     return totals
 
 
+def _check_served_signals(namespace: Namespace, profile: Profile) -> None:
+    """Each writer drops the signals that it lacks, so two with different ones would undo each other's."""
+    if namespace.workers() and (served := Models(namespace).served_manifest()):
+        ours, theirs = ({*map(own.definitions.digest, own.signals)} for own in (profile, served.profile))
+        if ours != theirs:
+            raise BadInput(
+                f"The workers serve model {served.id}, which has other signals than this bundle. "
+                "Promote this bundle first, or backfill with theirs."
+            )
+
+
 def _apply(store: Store, step: Step | FillStep) -> Outcome:
     while True:
         snapshot = store.read(step)
@@ -98,7 +112,7 @@ def _fill_signals(store: Store, scorer: Scorer, file: TransactionFile, progress:
         return 0
     backtest, done, filled = Backtest(scorer.catalog, LabelFeed(None)), 0, 0
     for chunk in file.chunks(scorer.schema, _BATCH):
-        step = FillStep(scorer, backtest.observe(chunk.rows, chunk.is_fraud), last)
+        step = FillStep(scorer, backtest.observe(chunk.rows, chunk.is_fraud), first, last)
         filled += len(_apply(store, step).changed)
         progress("Filling new signals", (done := done + len(chunk)) / file.count)
     nothing = blank_rows(scorer.schema, [])

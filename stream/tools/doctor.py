@@ -17,6 +17,7 @@ from features.profile import column_of
 from ingest.messages.decoder import Decoder
 from ingest.messages.fields import Rejected
 from scoring.bundle import Manifest, load_bundle
+from scoring.filling import describe_unfilled
 from stream.clients import kafka
 from stream.clients.redis import connect, log_in
 from stream.clients.topics import CHECKED, Configs, check_configs, read_configs, retention
@@ -162,6 +163,9 @@ class Doctor:
                 namespace.check_fits(self._manifest.profile)
             fits = ", and fits the state" if namespace else ""
             yield Finding("ok", f"Model {self._manifest.id} is whole{fits}.")
+            if self._checkpoint and (now := self._checkpoint.time):
+                unfilled = describe_unfilled(self._manifest.profile, self._checkpoint.tracking, now)
+                yield from [Finding("warning", unfilled)] if unfilled else []
             horizon = self._manifest.profile.horizon_seconds
             for topic in INPUTS:
                 if (kept := retention(self._configs.get(topic, {}))) < horizon:

@@ -12,6 +12,7 @@ import numpy as np
 from confluent_kafka import OFFSET_END, TopicPartition
 from redis import RedisError
 
+from features.errors import BadInput
 from features.labels import LabelFeed, Report
 from features.profile import Profile
 from features.progress import Progress
@@ -85,6 +86,11 @@ class Replay:
 
     def run(self, file: TransactionFile, since: float, progress: Progress) -> Replayed:
         """With workers running, returns when they have published everything."""
+        if parts_of_secrets := [name for name in file.profile.definitions.readings if name in file.columns]:
+            raise BadInput(
+                f"{file.name} holds secrets as hashes, from which workers cannot take {parts_of_secrets[0]}. "
+                "Replay the original file, or give this one to `backfill` or `score`."
+            )
         count = file.count - int(np.searchsorted(file.times, since))
 
         def show_progress() -> None:

@@ -89,7 +89,14 @@ def test_an_expression_agrees_with_duckdb_missing_values_included(expression):
         ("at - opened", {"opened": "2024-03-03T13:29:59Z"}, 1),
         ("at - opened", {"opened": "03.03.2024 12:30"}, 3600),
         ("at - opened", {"opened": 1709472540}, 60),
+        ("at - opened", {"opened": 1709472540000}, 60),
+        ("at - opened", {"opened": 20240303}, 48600),
+        ("at - opened", {"opened": "0000-00-00 00:00:00"}, None),
         ("at - opened", {}, None),
+        ("at - least(opened, at)", {"opened": "2024-03-03T13:29:00Z"}, 60),
+        ('at - "user:since"', {"user:since": "2024-03-03T13:29:00Z"}, 60),
+        ("x - y", {"x": 1709472570, "y": 1709472540}, 30),
+        ("x = amount", {"x": 123456.78, "amount": 123456.78}, 1),
         ("(timestamp(opened) - born) / 86400", {"opened": "1970-01-02", "born": "1969-12-30"}, 3),
         ("at >= '2024-03-03 13:30' AND at - 60 < '2024-03-04'", {}, 1),
         ("hour(at) * 10 + weekday(at)", {}, 137),
@@ -123,7 +130,11 @@ def test_a_secret_gives_only_its_harmless_parts(monkeypatch):
     assert derive("prefix(pan, 6) || domain(email)", rows, **secret) == ["411111example.org"]
     assert derive("email = 'ana@example.org'", rows, **secret) == [1]
     assert re.fullmatch("#[0-9a-f]{20}", derive("coalesce(pan, email)", rows, **secret)[0])
-    for expression in ("prefix(pan, 16)", "lower(email)", "email LIKE 'a%'", "pan > '4'"):
+    assert derive("coalesce(email, pan) = 'ana@example.org'", rows, **secret) == [1]
+    assert derive("prefix(pan, 8)", [{"pan": 12345678}], **secret) == ["1234"]
+    assert derive("network(pan, 32)", [{"pan": "10.1.2.3"}], **secret) == ["10.1.2.0/24"]
+    refused = ["prefix(pan, 16)", "lower(email)", "email LIKE 'a%'", "pan > '4'", "pan = s", "pan || s"]
+    for expression in [*refused, "prefix(coalesce(pan, email), 6)"]:
         with pytest.raises(msgspec.ValidationError, match="is secret"):
             derive(expression, rows, **secret)
 
@@ -154,6 +165,9 @@ def test_a_secret_gives_only_its_harmless_parts(monkeypatch):
         (f'[derived]\na = "{"NOT " * 30}1"', "nested deeper than 24"),
         (f'[derived]\na = "{"1" * 10_001}"', "longer than 10,000"),
         ('[signals]\na = { count = "*", sum = "amount", by = ["s"] }', "signals.a needs one of"),
+        ("[derived]\na = \"s <> ''\"", "IS NOT NULL"),
+        ('[signals]\na = { count = "*", by = ["s"], window = "1h" }', "signals.a: .*`window`"),
+        ('[signals]\na = { count = "*", by = ["lower(s)"] }', r"signals.a.by takes names.*\[derived\]"),
         ('[signals]\na = { count = "*", by = [] }', "signals.a.by needs"),
         ('[signals]\na = { count = "*", by = ["s"], within = "1y" }', "signals.a.within: .*not a duration"),
         ('[signals]\na = { count = "*", by = ["s"], within = "200d" }', "up to the profile's horizon"),

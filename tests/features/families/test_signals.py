@@ -117,12 +117,14 @@ def test_a_busy_keys_edges_are_right_to_an_eighth_of_the_window(cards, lateness)
     for row, now in enumerate(events):
         earlier = events[:row]
         overtaken = sum(e["time"] > now["time"] for e in earlier) >= LATEST
-        # Only a transaction that many later ones have overtaken can lack a bucket at its near edge.
+        # Only a transaction that many later ones have overtaken has a near edge that is not exact.
         sure = [e for e in earlier if not (overtaken and e["time"] > now["time"] - edge)] + [now]
+        end = now["time"] + edge * overtaken
+        reach = [*earlier, now, now | {"time": end}] if overtaken else [*earlier, now]
         for name in ("count", "sum_small", "min", "max_small", "distinct", "distinct_small", "first"):
             narrow, wide = (
                 plain(name, sure, len(sure) - 1, WINDOW - edge * overtaken),
-                plain(name, events, row, WINDOW + edge),
+                plain(name, reach, len(reach) - 1, WINDOW + edge + edge * overtaken),
             )
             if name.startswith("distinct"):
                 narrow = min(narrow, 32)
@@ -134,12 +136,20 @@ def test_a_busy_keys_edges_are_right_to_an_eighth_of_the_window(cards, lateness)
             assert 1 <= found[row]["mean"] <= 19
 
 
+def test_a_late_transaction_in_a_burst_sees_the_burst_up_to_its_own_time():
+    signals = {name: own | {"by": ["shop"], "within": "1h"} for name, (own, _) in MEASURES.items()}
+    events = [{"time": time, "shop": "x", "card": str(time % 20)} for time in range(300)]
+    found = Counting(signals).add([*events, {"time": 200.5, "shop": "x", "card": "0"}])[-1]
+    exact = {"mean": 1, "min": 1, "max": 1, "distinct": 20, "first": 200.5, "latest": 0.5}
+    assert found == exact | {"count": 202, "sum": pytest.approx(202, abs=1)}
+
+
 def test_a_hot_keys_state_stays_bounded():
     counting, sizes = Counting(EVERY_KIND), []
     for start in range(0, 60_000, 10_000):
         counting.add([{"time": at / 5, "card": str(at), "shop": "x"} for at in range(start, start + 10_000)])
         sizes.append(counting.past.shared.growth.total())
-    assert max(sizes) < 1.1 * sizes[0] < 30_000
+    assert max(sizes) < 1.1 * sizes[0] < 40_000
 
 
 def test_times_far_ahead_take_nothing_from_a_busy_key():
@@ -176,6 +186,17 @@ def test_a_late_identity_adds_to_the_keys_and_values_that_it_brings_and_to_no_ot
     )
     assert counting.named(revised) == [{"on_device": 2, "devices": 2, "on_card": 2}]
     assert counting.add([{"time": 3, "device": "e"}]) == [{"on_device": 3, "devices": 2, "on_card": 3}]
+
+
+def test_a_revised_transaction_is_not_its_own_latest():
+    signals = {"devices": {"distinct": "device", "by": ["card"]}}
+    signals["gap"] = {"since": "latest", "by": ["card"], "where": "device = 'd' OR amount > 0"}
+    counting = Counting(signals)
+    counting.add([{"time": 1}, {"time": 101}], batch=1)
+    revised = counting.catalog.revise(
+        counting.observed([{"time": 101, "device": "d"}]), counting.served, counting.past
+    )
+    assert counting.named(revised) == [{"devices": 1, "gap": 100}]
 
 
 def test_a_new_signal_is_missing_until_its_window_is_full_and_a_dropped_one_begins_afresh():

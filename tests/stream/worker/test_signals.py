@@ -9,6 +9,7 @@ from collections import Counter
 import msgspec
 import pytest
 
+from features.errors import BadInput
 from features.families.signals import Signals
 from features.labels import LabelFeed
 from features.profile import load_profile
@@ -68,7 +69,7 @@ def test_a_replay_to_two_workers_equals_the_backtest(settings, spawn, namespace_
         reason["text"] for alert in published(settings, "alerts") for reason in alert["reasons"]
     )
     assert re.search(
-        r"^\d+ payments used \w+ [\w.-]+ in \d+ \w+.*; 99% of payments see \d+ or less$", reasons, re.M
+        r"^\d+ payments used \w+ [\w.-]+ in \d+ \w+.*; 99% of payments see \d+ or fewer$", reasons, re.M
     )
 
 
@@ -132,26 +133,53 @@ def test_two_writers_of_the_same_payments_count_them_once(settings, shop):
     assert other.decide(["a", "b", "c"]) == 3
 
 
-def test_a_new_signal_needs_no_new_namespace_and_backfill_fills_it(
-    settings, spawn, namespace_env, shop, rows, expected, tmp_path, monkeypatch
-):
+@pytest.fixture
+def had(settings, namespace_env, shop, tmp_path, monkeypatch):
+    """How many rows the namespace has from the bundle `older`, which lacks most of the signals."""
     profile = load_profile(shop / "shop.toml")
-    fewer = {name: own for name, own in profile.signals.items() if own.by == ("card_id",) and own.within}
+    fewer = {name: own for name, own in profile.signals.items() if own.by == ("card_id",) and not own.where}
     older = msgspec.structs.replace(profile, signals=fewer, derived={})
     monkeypatch.setattr("features.profile.load_profile", lambda _: older)
     run({}, "train", shop, "--out", tmp_path / "older", "--trees", 3)
     loading = "backfill", shop, "--label-delay", "none", "--bundle"
     run(namespace_env, *loading, tmp_path / "older", "--until", "2024-04-10")
-    had = Namespace(settings).checkpoint().count("scored")
+    return Namespace(settings).checkpoint().count("scored")
 
+
+def test_a_part_of_the_past_fills_only_the_signals_that_it_can(
+    settings, namespace_env, shop, rows, had, tmp_path
+):
+    def fill(first, last):
+        with (tmp_path / "part.csv").open("w") as file:
+            (writer := csv.DictWriter(file, list(rows[0]))).writeheader()
+            writer.writerows(rows[first:last])
+        printed = run(namespace_env, "backfill", tmp_path / "part.csv", "--bundle", shop / "bundle")
+        checkpoint = Namespace(settings).checkpoint()
+        full = checkpoint.tracking.full_from(definitions)
+        return printed, {name for name, time in full.items() if time > checkpoint.time}
+
+    definitions = load_profile(shop / "shop.toml").definitions
+    printed, missing = fill(had // 2, had - 10)
+    assert "payments_at_merchant_10m" in missing and f"reaches {rows[had - 1]['placed_at'][:10]}" in printed
+    readers = {name for name in definitions.signals if definitions.sources(name)}
+    assert fill(had // 2, had)[1].isdisjoint({"payments_at_merchant_10m"})
+    printed, missing = fill(0, had)
+    assert missing == readers != set() and "whole past in one file" in printed
+
+
+def test_a_new_signal_needs_no_new_namespace_and_backfill_fills_it(
+    settings, spawn, namespace_env, shop, rows, expected, had, tmp_path
+):
+    loading = "backfill", shop, "--label-delay", "none", "--bundle"
     writer = Writer(settings, shop / "bundle")
     assert math.isnan(writer.decide(["probe"], rows[had - 1]["placed_at"]))
 
-    assert f"{had:,} of those now count" in run(
-        namespace_env, *loading, shop / "bundle", "--until", "2024-04-10"
-    )
+    printed = run(namespace_env, *loading, shop / "bundle", "--until", "2024-04-10")
+    assert f"{had:,} of those now count" in printed and "are missing" not in printed
     assert "now count" not in run(namespace_env, *loading, shop / "bundle", "--until", "2024-04-10")
     spawn("serve", "--bundle", shop / "bundle")
     wait_for(Namespace(settings).workers, "the worker", 120)
+    with pytest.raises(BadInput, match="Promote this bundle first"):
+        run(namespace_env, *loading, tmp_path / "older")
     run(namespace_env, "replay", shop, "--from", "2024-04-11", "--label-delay", "none")
     assert_stream_equals(settings, {row["order_id"]: expected[row["order_id"]] for row in rows[had:]})
