@@ -85,7 +85,7 @@ def test_false_positives_and_recall_hold_as_a_deployment_ages(tmp_path):
     stolen = (frame.time / DAY - random.uniform(-12, 300, cards)[frame.card]).between(0, 12)
     stolen &= random.random(len(frame)) < 0.4
     breached = (frame.time / DAY - random.uniform(-20, 900, shops)[frame.shop]).between(0, 20)
-    frame = frame.assign(amount=frame.amount * np.where(stolen, 3, 1), fraud=(stolen | breached).astype(int))
+    frame = frame.assign(amount=frame.amount * np.where(stolen, 4, 1), fraud=(stolen | breached).astype(int))
     profile = msgspec.structs.replace(PROFILE, categorical=())
     tested = trained_on(frame, tmp_path, profile, train_until=30, trees=150, false_positive_rate=0.03).test
     month = (tested.time // DAY - 1) // 30

@@ -42,7 +42,8 @@ def test_a_producer_written_from_the_docs_gets_scores_and_alerts(
         assert weights == sorted(weights, reverse=True) != []
         for reason in alert["reasons"]:
             if re.fullmatch(r"[CDV]\d+", reason["feature"]):
-                assert re.fullmatch(rf"{reason['feature']} is (missing|-?[\d.]+)", reason["text"])
+                usual = "; the usual is .+|; 99% of payments see .+|, as usual|, as for .+|, which is rare"
+                assert re.fullmatch(rf"{reason['feature']} is (missing|-?[\d.]+)({usual})", reason["text"])
     log = worker.err.read_text()
     assert "fraudline backfill" in log
     assert "getting no labels" in log
