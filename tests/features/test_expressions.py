@@ -2,6 +2,8 @@
 
 import json
 import re
+import tomllib
+from pathlib import Path
 
 import duckdb
 import msgspec
@@ -185,6 +187,14 @@ def test_a_wrong_expression_is_refused_when_the_profile_loads(tmp_path, lines, m
     path.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in SETTINGS.items()) + lines)
     with pytest.raises(BadInput, match=message):
         load_profile(path)
+
+
+def test_the_manuals_example_is_a_valid_profile():
+    (example,) = re.findall(
+        r"```toml\n(.*?)```", (Path(__file__).parents[2] / "docs/signals.md").read_text(), re.S
+    )
+    profile = profile_of(time="created_at", **tomllib.loads(example))
+    assert profile.definitions.columns("spent_on_network") == ["ip"]
 
 
 def test_a_name_that_the_file_lacks_is_refused_with_the_nearest():

@@ -15,6 +15,7 @@ from features.labels import LabelFeed
 from features.profile import load_profile
 from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
+from ingest.messages.tidying import Tidier
 from scoring.bundle import load_bundle
 from scoring.scorer import Scorer
 from scoring.step import Events, Step
@@ -22,9 +23,11 @@ from stream.clients import kafka
 from stream.clients.topics import ensure_topics
 from stream.state.namespace import Namespace
 from stream.state.store import Consumed, Store
+from stream.tools.doctor import Doctor
 from stream.tools.replay import Pace, Replay
 from tests.stream.in_process import run
 from tests.stream.running import assert_stream_equals, backtest, page, published, start_workers
+from tests.training.payments import PROFILE
 from tests.waiting import wait_for
 
 
@@ -86,6 +89,17 @@ def test_one_worker_drains_a_keyed_backlog_in_the_order_of_its_events(settings, 
     assert producer.flush(30) == 0
     spawn("serve", "--bundle", shop / "bundle")
     assert_stream_equals(settings, expected)
+
+
+def test_an_export_is_not_replayed_without_the_parts_of_its_secrets(settings, tmp_path, monkeypatch):
+    monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "0123456789abcdef")
+    profile = msgspec.structs.replace(PROFILE, secret=("card",), derived={"bin": "prefix(card, 6)"})
+    row = Tidier(profile).tidy({"amount": 2, "card": "4111111111111111"})
+    assert row["prefix(card, 6)"] == "411111"
+    (path := tmp_path / "transactions.jsonl").write_text(json.dumps(row | {"id": 1, "time": 5}))
+    replay = Replay(Namespace(settings), profile, LabelFeed(None), Pace(), print)
+    with pytest.raises(BadInput, match="holds secrets as hashes"):
+        replay.run(TransactionFile(path, profile), -math.inf, lambda *_: None)
 
 
 class Writer:
@@ -161,6 +175,8 @@ def test_a_part_of_the_past_fills_only_the_signals_that_it_can(
     definitions = load_profile(shop / "shop.toml").definitions
     printed, missing = fill(had // 2, had - 10)
     assert "payments_at_merchant_10m" in missing and f"reaches {rows[had - 1]['placed_at'][:10]}" in printed
+    findings = [finding.text for _, finding in Doctor(settings, shop / "bundle").examine()]
+    assert any(text.startswith("These signals are missing") for text in findings)
     readers = {name for name in definitions.signals if definitions.sources(name)}
     assert fill(had // 2, had)[1].isdisjoint({"payments_at_merchant_10m"})
     printed, missing = fill(0, had)
