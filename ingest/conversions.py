@@ -1,5 +1,6 @@
 """What becomes of a text as it is read: a secret is hashed or gives up a part, and a date becomes seconds."""
 
+import math
 import re
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ from features.profile import Profile
 from features.values import conceal, is_concealed, number_of
 from ingest.files.notations import plain_date
 
-ZERO_DATE = "0000-00-00"
+_ZERO_DATE = "0000-00-00"
 """How MySQL writes a date that is missing."""
 _ISO = Clock("datetime")
 _PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
@@ -41,15 +42,21 @@ def _part_of_secret(reading: Reading, text: str) -> str | None:
 
 def _seconds(clock: Clock, text: str) -> str | None:
     """A number counts from the transactions' own start. If that is 1970, its size tells its unit."""
-    if text.startswith(ZERO_DATE):
-        return None
     is_number = text.removeprefix("-").replace(".", "", 1).isdigit()
     if is_number and (clock.format == "seconds" or not _PACKED_DATE.fullmatch(text)):
         number = number_of(text)
         if clock.format == "seconds" or (clock.format == "spreadsheet" and abs(number) < 1e6):
             return repr(clock.seconds(number))
         return repr(number / (1e6 if abs(number) > 1e13 else 1e3 if abs(number) > 1e10 else 1))
+    seconds = read_date(text)
+    return None if math.isnan(seconds) else repr(seconds)
+
+
+def read_date(value: object) -> float:
+    """A date as people write it, in seconds, or NaN if it is missing. Raises ValueError."""
+    if str(value).startswith(_ZERO_DATE):
+        return math.nan
     try:
-        return repr(_ISO.read(text))
+        return _ISO.read(value)
     except ValueError:
-        return repr(_ISO.read(plain_date(text)))
+        return _ISO.read(plain_date(value))

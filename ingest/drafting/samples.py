@@ -7,14 +7,13 @@ from functools import cached_property
 
 import numpy as np
 
-from features.clock import Clock
 from features.errors import BadInput
 from features.expressions.functions import network
 from features.rows import Doubles, Integers
 from features.values import LONG, Rounded, lost_digits
-from ingest.conversions import ZERO_DATE
+from ingest.conversions import read_date
 from ingest.files.cells import Cells
-from ingest.files.notations import any_number, plain_date
+from ingest.files.notations import any_number
 from ingest.files.table import Table
 
 _CELLS = 2_000_000
@@ -63,7 +62,7 @@ class ColumnSample:
 
     @cached_property
     def dates(self) -> Doubles | None:
-        return self._read(_date) if self.numbers is None else None
+        return self._read(read_date) if self.numbers is None else None
 
     @property
     def mostly_dates(self) -> bool:
@@ -100,10 +99,6 @@ class ColumnSample:
             return np.array(list(map(read, self.values)), np.float64)[self.codes]
         except ValueError:
             return None
-
-
-def _date(value: object) -> float:
-    return Clock("datetime").read(None if str(value).startswith(ZERO_DATE) else plain_date(value))
 
 
 def _is_card(text: str) -> bool:
