@@ -27,11 +27,11 @@ RATES = {2000: 24_000, 256: 24_000, 16: 12_000, 1: 2300}
 def one_second(watch: DriftWatch, scored: Scored, size: int, rate: int) -> float:
     """The CPU seconds of a second's batches, and of the flush that follows them."""
     numbers, codes = scored.values.numbers, scored.values.codes
-    scores, flagged = scored.decisions.scores, scored.decisions.flagged
+    scores, actions = scored.decisions.scores, scored.decisions.actions
     parts = (slice(start, start + size) for start in range(0, rate, size))
     batches = [
         replace(
-            scored, values=Values(numbers[at], codes[at]), decisions=Decisions(scores[at], flagged[at], {})
+            scored, values=Values(numbers[at], codes[at]), decisions=Decisions(scores[at], actions[at], {})
         )
         for at in parts
     ]

@@ -19,7 +19,7 @@ GRACE = 30 * DAY
 
 TimeFormat = Literal["seconds", "epoch", "epoch_ms", "spreadsheet", "datetime"]
 
-_UNITS = {"s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _EPOCH = date(1970, 1, 1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = 25569
@@ -35,7 +35,7 @@ def like_serial_dates(numbers: NDArray[np.float64]) -> bool:
 
 def duration(text: str) -> float:
     """Seconds in "7d", "12h", "10m" and the like."""
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])|0", text.strip().lower()):
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(ms|[smhdw])|0", text.strip().lower()):
         return float(match[1]) * _UNITS[match[2]] if match[1] else 0.0
     raise BadInput(f'"{text}" is not a duration. Write a number and a unit, such as 7d, 12h, 10m or 30s.')
 

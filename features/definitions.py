@@ -60,6 +60,8 @@ class Definitions:
     readings: dict[str, Reading] = field(default_factory=dict)
     leaves: dict[str, frozenset[Node]] = field(default_factory=dict)
     """By name, the columns and sources that it reads, also through other names."""
+    names: dict[str, Node] = field(default_factory=dict)
+    """What an expression means by each name that the profile gives a kind."""
     _digests: dict[str, str] = field(default_factory=dict)
 
     def add(self, name: str, definition: Node | Signal) -> None:
@@ -139,7 +141,7 @@ def define(
     parsed |= {name: _parse_signal(name, settings, checker) for name, settings in signals.items()}
     order = _in_order(parsed)
     for _ in range(2):  # The first round shows which columns are texts and dates.
-        done = Definitions(readings=checker.readings)
+        done = Definitions(readings=checker.readings, names=checker.names)
         for name in order:
             if name in derived:
                 with _at(f"derived.{name}"):

@@ -9,8 +9,11 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from features.clock import DAY
 from features.rows import Doubles, Floats
 
+USUAL_DELAY = 7.0 * DAY
+"""How long a fraud takes to be reported, unless the user says."""
 CHARGEBACK = "chargeback"
 VERDICT = "verdict"
 _CHANGES = 8
@@ -130,6 +133,19 @@ class LabelFeed:
             return {}
         frauds = np.flatnonzero(is_fraud == 1).tolist()
         return {row: [Report(True, float(time[row]) + self.delay, CHARGEBACK)] for row in frauds}
+
+    def reported(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> Floats:
+        """1 where the reports come to fraud, and else 0."""
+        reported = np.zeros(len(ids), np.float32)
+        for row, reports in self.of(ids, time, is_fraud).items():
+            reported[row] = ends_as_fraud(reports)
+        return reported
+
+    def outcomes(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> Floats:
+        """The label column. Where that is empty, real reports decide, and no report means legitimate."""
+        if self.reports is None:
+            return is_fraud
+        return np.where(np.isnan(is_fraud), self.reported(ids, time, is_fraud), is_fraud)
 
 
 def _dated(reports: list[Report], due: float) -> list[Report]:

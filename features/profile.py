@@ -2,8 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -13,11 +13,12 @@ import msgspec
 from features.clock import Clock, TimeFormat, duration
 from features.definitions import SINCE, Definitions, SignalSettings, check_signal_settings, define
 from features.errors import BadInput
-from features.expressions.checker import Checker
+from features.expressions.checker import Checker, Reading
 from features.expressions.tree import Node
 from features.families import history_names
 
 CLIENT = "client"
+MAX_TOML = 5_000_000
 BUILT_IN = Path(__file__).with_name("ieee_cis.toml")
 
 
@@ -35,6 +36,16 @@ class Schema:
 
     numbers: tuple[str, ...]
     texts: tuple[str, ...]
+    readings: Mapping[str, Reading] = field(default_factory=dict, compare=False)
+    """The texts that are made from a column of another name."""
+    exact: frozenset[str] = field(default=frozenset(), compare=False)
+    """The numbers of which every digit counts."""
+    optional: frozenset[str] = field(default=frozenset(), compare=False)
+    """Only rules read these. In a message, a value that cannot be read is then missing, and no fault."""
+
+    def field(self, column: str) -> str:
+        """The column of a file or a message from which a column of the schema is read."""
+        return self.readings[column].column if column in self.readings else column
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -100,22 +111,25 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     @cached_property
     def definitions(self) -> Definitions:
         """Raises ValueError for a wrong expression."""
-        defined = {*self.derived, *self.signals}
-        names = {name: Node("column", value=name) for name in self._numbers}
-        names |= {name: Node("column", value=name, kind="text") for name in self._declared_texts}
-        names |= {self.time: Node("time", kind="time"), self.amount: Node("amount")}
-        names |= {name: Node("source", value=name) for name in self.history_sources}
-        barred = {
-            self.label: "is the label",
-            self.id: "is the id",
-            **dict.fromkeys(self.splits, "is a split"),
-        }
-        if hidden := defined & {*self.identity, *self.show}:
+        if hidden := {*self.derived, *self.signals} & {*self.identity, *self.show}:
             raise ValueError(
                 f"a derived column or a signal cannot be an identity column or shown ({min(hidden)})"
             )
-        checker = Checker(names, barred, self.secret)
+        barred = self.barred | dict.fromkeys(self.splits, "is a split")
+        checker = Checker(self.declared_names(), barred, self.secret)
         return define(self.derived, self.signals, checker, self.horizon_seconds, frozenset(self.identity))
+
+    @property
+    def barred(self) -> dict[str, str]:
+        """The columns that no expression may read, each with the reason."""
+        return {self.label: "is the label", self.id: "is the id"}
+
+    def declared_names(self) -> dict[str, Node]:
+        """What an expression means by each column whose kind the profile states, and by history's numbers."""
+        names = {name: Node("column", value=name) for name in self._numbers}
+        names |= {name: Node("column", value=name, kind="text") for name in self._declared_texts}
+        names |= {self.time: Node("time", kind="time"), self.amount: Node("amount")}
+        return names | {name: Node("source", value=name) for name in self.history_sources}
 
     @cached_property
     def history_sources(self) -> tuple[str, ...]:
@@ -132,10 +146,6 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def signals_cross_partitions(self) -> bool:
         """Whether the order of transactions on different partitions can change a signal."""
         return any(self.partition_key not in signal.by for signal in self.signals.values())
-
-    def field(self, column: str) -> str:
-        """The column of a file or a message from which a column of the schema is read."""
-        return self.definitions.readings[column].column if column in self.definitions.readings else column
 
     @cached_property
     def clock(self) -> Clock:
@@ -184,9 +194,9 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     def named(self) -> tuple[str, ...]:
         """Every column that the profile names."""
         roles = self.id, self.time, self.amount, self.label
-        read = self.schema().position
+        read = self.schema()
         lists = self.secret, self.identity, self.categorical, self.coded, self.numeric, self.ignored
-        return tuple(dict.fromkeys(chain(roles, read, map(self.field, read), *lists)))
+        return tuple(dict.fromkeys(chain(roles, read.position, map(read.field, read.position), *lists)))
 
     @cached_property
     def _numbers(self) -> set[str]:
@@ -216,18 +226,21 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         """The inputs among these columns, and those that keys, history, expressions and alerts need."""
         needed = [self.amount, *self.key_columns, *self.tracked, *self.show, *self._expression_columns]
         identity = [n for n in self.identity if self.is_input(n) or self.is_text(n) or n in needed]
-        identity += [name for name in self.definitions.readings if self.field(name) in self.identity]
+        identity += [name for name, own in self.definitions.readings.items() if own.column in self.identity]
         return self._schema([*identity, *needed, *filter(self.is_input, inputs)])
 
     @cached_property
     def identity_schema(self) -> Schema:
         """The leading columns of every schema: those that an identity message fills."""
         every = self.schema()
-        return self._schema(name for name in every.numbers + every.texts if self.field(name) in self.identity)
+        return self._schema(
+            name for name in every.numbers + every.texts if every.field(name) in self.identity
+        )
 
     def _schema(self, columns: Iterable[str]) -> Schema:
         names = dict.fromkeys(columns)
-        return Schema(tuple(n for n in names if not self.is_text(n)), tuple(filter(self.is_text, names)))
+        numbers, texts = tuple(n for n in names if not self.is_text(n)), tuple(filter(self.is_text, names))
+        return Schema(numbers, texts, self.definitions.readings, self.code_columns)
 
 
 def column_of(part: str) -> str:
@@ -235,16 +248,30 @@ def column_of(part: str) -> str:
     return part.removeprefix(SINCE)
 
 
-def load_profile(path: Path | None = None) -> Profile:
-    """The profile in a TOML file, or the built-in one for IEEE-CIS."""
-    path = path or BUILT_IN
+def read_text(path: Path) -> str:
+    """That of a profile or a rules file. Raises BadInput."""
     try:
-        settings = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        check_signal_settings(settings.get("signals"))
-        return msgspec.convert(settings, Profile)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_TOML + 1)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from None
     except UnicodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > MAX_TOML:
+        raise BadInput(f"{path} has over {MAX_TOML:,} characters, so it is no profile or rules file.")
+    return text
+
+
+def load_profile(path: Path | None = None) -> Profile:
+    """The profile in a TOML file, or the built-in one for IEEE-CIS."""
+    path = path or BUILT_IN
+    return read_profile(read_text(path), str(path))
+
+
+def read_profile(text: str, name: str) -> Profile:
+    try:
+        settings = tomllib.loads(text)
+        check_signal_settings(settings.get("signals"))
+        return msgspec.convert(settings, Profile)
     except (ValueError, re.error, msgspec.ValidationError, BadInput) as error:
-        raise BadInput(f"{path} is not a valid profile: {error}") from None
+        raise BadInput(f"{name} is not a valid profile: {error}") from None

@@ -1,7 +1,7 @@
 """A batch of transactions or identities, column by column."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,11 @@ class Rows:
         arrays = self.time[at], self.amount[at], self.numbers[at], self.tokens[at]
         long_codes = {column: tokens[at] for column, tokens in self.long_codes.items()}
         return Rows(self.schema, ids, *arrays, self.vocabulary, long_codes)
+
+    def leading(self, schema: Schema) -> "Rows":
+        """Just the columns of a schema with which its own begins, as every one does with the identity's."""
+        numbers, tokens = self.numbers[:, : len(schema.numbers)], self.tokens[:, : len(schema.texts)]
+        return replace(self, schema=schema, numbers=numbers, tokens=tokens)
 
     def number(self, column: str) -> Floats:
         return self.numbers[:, self.schema.position[column]]

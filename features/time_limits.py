@@ -47,16 +47,21 @@ class TimeLimits:
     def after(self, stream_time: float, idle: float) -> "TimeLimits":
         """For a stream that reached `stream_time` so many seconds ago."""
         reach = max(self.reach_once_begun, stream_time + max(idle, 0) + self.jump)
-        return replace(self, reach=reach, reach_once_begun=reach)
+        untrained = self.dated and self.earliest == -math.inf
+        earliest = stream_time - _FAR if untrained else self.earliest
+        return replace(self, earliest=earliest, reach=reach, reach_once_begun=reach)
 
 
 def time_limits(
     profile: Profile, trained: tuple[float, float] | None, now: float, jump: float = JUMP
 ) -> TimeLimits:
     """For a file, or a stream that has not begun. `trained` is the span of the model's training rows."""
-    if profile.time_range or not trained:
+    if profile.time_range:
         return TimeLimits()
-    (first, last), dated = trained, profile.time_format != "seconds"
+    dated = profile.time_format != "seconds"
+    if not trained:  # The first transaction then tells where the stream stands.
+        return TimeLimits(-math.inf, now + _FUTURE if dated else math.inf, math.inf, -math.inf, jump, dated)
+    first, last = trained
     # Made-up data may lie in the future, and then today says nothing.
     if dated and last <= now + DAY:
         return TimeLimits(first - _FAR, now + _FUTURE, math.inf, last + jump, jump, dated)

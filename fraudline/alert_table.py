@@ -24,11 +24,15 @@ class AlertTable:
         for alert in alerts:
             notes = ["partial"] * alert.client.partial + [f"revision {alert.revision}"] * bool(alert.revision)
             notes += [] if alert.flagged else ["no longer flagged"]
+            notes += ["declined"] if alert.action == "decline" else []
             client = alert.client.text + (f" ({', '.join(notes)})" if notes else "")
             why = [f"{alert.listed.action} list: {alert.listed.reason}"] if alert.listed else []
             why += [link.text for link in alert.links[:1]]
-            why.append("; ".join(f"{reason.text} ({reason.weight:+.1f})" for reason in alert.reasons[:3]))
-            print(plain(_ROW.format(alert.id, f"{alert.score:.3f}", f"{alert.amount:,.2f}", client)))
-            for line in why:
+            why += [reason.text for reason in alert.reasons if reason.is_rule]
+            weighed = [reason for reason in alert.reasons if not reason.is_rule][:3]
+            why.append("; ".join(f"{reason.text} ({reason.weight:+.1f})" for reason in weighed))
+            score = "" if alert.score is None else f"{alert.score:.3f}"
+            print(plain(_ROW.format(alert.id, score, f"{alert.amount:,.2f}", client)))
+            for line in filter(None, why):
                 print(wrap(plain(line)))
         print(end="", flush=True)

@@ -1,17 +1,35 @@
 """From the options that name files and labels to the things themselves."""
 
+import math
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from features.clock import describe_span, duration
+from features.clock import DAY, describe_span, duration
 from features.errors import BadInput
 from features.labels import LabelFeed
-from features.profile import Profile
+from features.profile import Profile, column_of, load_profile
 from features.time_limits import time_limits
 from fraudline.terminal import plain, say
 from ingest.files.transactions import TransactionFile, read_labels
-from scoring.bundle import Manifest
+from scoring.bundle import Bundle, Manifest, load_bundle, with_profile, without_model
+
+if TYPE_CHECKING:
+    from scoring.scorer import Scorer
+
+
+def open_bundle(bundle: Path | None, profile: Path | None) -> Bundle | None:
+    """A profile alone makes a bundle with no model. Beside a bundle, it adds derived columns and signals."""
+    if bundle and profile:
+        return with_profile(load_bundle(bundle), load_profile(profile))
+    return load_bundle(bundle) if bundle else without_model(load_profile(profile)) if profile else None
+
+
+def required_bundle(bundle: Path | None, profile: Path | None) -> Bundle:
+    if not (opened := open_bundle(bundle, profile)):
+        raise BadInput("Give a model with --bundle, or --profile to do without one.")
+    return opened
 
 
 def open_file(
@@ -22,6 +40,56 @@ def open_file(
     for notice in file.notices:
         say(plain(notice))
     return file
+
+
+def open_for(scorer: "Scorer", path: Path, identity: Path | None) -> TransactionFile:
+    """A file that has what the model and the profile's expressions read, at times that can be right."""
+    file = open_file(path, identity, scorer.profile, scorer.manifest.columns)
+    if not scorer.manifest.has_model:
+        file.require(map(column_of, scorer.profile.client), "The profile's client needs it.")
+        file.check_definitions()
+    check_times(file, scorer.manifest)
+    return file
+
+
+def open_with_history(
+    scorer: "Scorer",
+    feed: LabelFeed,
+    files: tuple[Path, Path | None],
+    history: tuple[Path | None, Path | None],
+    no_history: bool,
+) -> tuple[TransactionFile, TransactionFile | None]:
+    """The file to backtest and the one before it, from pairs of transactions and identities."""
+    from scoring.score_file import check_history  # XGBoost is slow to import, and few callers need it.
+
+    manifest, profile = scorer.manifest, scorer.profile
+    if history[1] and not history[0]:
+        raise BadInput("--history-identity needs --history.")
+    if history[0] and no_history:
+        raise BadInput("Give --history or --no-history, not both.")
+    source, earlier = open_for(scorer, *files), None
+    scorer.rulebook.check_columns(source.has, source.header, f"of {source.name}")
+    source.require(scorer.rulebook.columns_behind, "A rule reads a signal or a derived value that needs it.")
+    if history[0]:
+        counted = [name for signal in profile.signals for name in profile.definitions.columns(signal)]
+        keyed = [
+            name for name in manifest.columns if name in (*profile.key_columns, *profile.tracked, *counted)
+        ]
+        check_times(earlier := open_file(history[0], history[1], profile, keyed), manifest)
+    strays = source.lacking(list(feed.reports or ()))
+    if strays := earlier.lacking(strays) if earlier else strays:
+        say(f"{len(strays):,} of the ids in --labels match no transaction, so their labels do not count.")
+    for notice in () if no_history else check_history(manifest, source, earlier):
+        say(plain(notice))
+    return source, earlier
+
+
+def first_second(file: TransactionFile, day: str | None) -> float:
+    """That of the day that --from names. Raises BadInput if the file has ended by then."""
+    clock = file.profile.clock
+    if file.times[-1] < (first := -math.inf if day is None else clock.day(day) * DAY):
+        raise BadInput(f"{file.name} ends at {clock.describe(file.times[-1])}, before --from {day}.")
+    return first
 
 
 def check_times(file: TransactionFile, manifest: Manifest) -> None:

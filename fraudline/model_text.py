@@ -21,7 +21,7 @@ def models_text(namespace: Namespace, models: Models) -> str:
         features, state = "", roles.get(id_, "")
         try:
             manifest = models.bundle(id_).manifest
-            features = str(len(manifest.features))
+            features = str(len(manifest.features) or "no model")
             namespace.check_fits(manifest.profile)
         except BadInput as error:
             state = f"{state} (unfit: {error})".strip()
@@ -69,7 +69,7 @@ def comparison_text(found: Comparison) -> str:
         *((name, *(f"{getattr(side, count):,}" for side in sides)) for name, count in lines.items()),
     ]
     labelled = f"{found.frauds:,} are" if found.frauds else "none is"
-    listed = f"\n{found.listed:,} more were decided by a block or allow list, and are left out."
+    listed = f"\n{found.listed:,} more were decided by a list or a rule, and are left out."
     return (
         f"Both scored {found.transactions:,} transactions, of which {labelled} labelled fraud so far."
         f"{listed if found.listed else ''}\n\n{table(rows, '<>>')}"

@@ -10,7 +10,6 @@ File = Annotated[
     Argument(metavar="FILE", help="Transactions: CSV, TSV, Parquet, JSON Lines, or Kaggle's zip or folder."),
 ]
 Identity = Annotated[Path | None, Option(metavar="FILE", help="Identities, joined by id.")]
-BundlePath = Annotated[Path, Option("--bundle", metavar="BUNDLE", help="The folder that `train` wrote.")]
 ProfilePath = Annotated[
     Path | None, Option("--profile", metavar="TOML", help="Which column means what.  [default: IEEE-CIS]")
 ]
@@ -23,6 +22,16 @@ LabelDelay = Annotated[
 Labels = Annotated[
     Path | None, Option(metavar="FILE", help="Real reports, with the fields of the labels topic.")
 ]
+BundlePath = Annotated[
+    Path | None, Option("--bundle", metavar="BUNDLE", help="The folder that `train` wrote.")
+]
+ProfileAlone = Annotated[
+    Path | None, Option("--profile", metavar="TOML", help="In the place of a bundle, to do without a model.")
+]
+History = Annotated[Path | None, Option(metavar="FILE", help="Earlier transactions, read first.")]
+HistoryIdentity = Annotated[Path | None, Option(metavar="FILE", help="Their identities.")]
+NoHistory = Annotated[bool, Option("--no-history", help="Take a later file as if all its clients were new.")]
+Json = Annotated[bool, Option("--json", help="One JSON object.")]
 Shop = Annotated[bool, Option("--shop", help="Make up a shop's payments, with attacks that cross cards.")]
 
 KafkaAddress = Annotated[

@@ -8,7 +8,7 @@ from functools import partial
 from features.clock import Clock
 from features.expressions.checker import Reading
 from features.expressions.functions import FUNCTIONS, network
-from features.profile import Profile
+from features.profile import Profile, Schema
 from features.values import conceal, is_concealed, number_of
 from ingest.files.notations import plain_date
 
@@ -18,10 +18,12 @@ _ISO = Clock("datetime")
 _PACKED_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
 
-def conversion(profile: Profile, column: str) -> Callable[[str], str | None] | None:
+def conversion(profile: Profile, schema: Schema, column: str) -> Callable[[str], str | None] | None:
     """For a text column of the schema. It raises ValueError for a text that cannot be right."""
-    if not (reading := profile.definitions.readings.get(column)):
+    if not (reading := schema.readings.get(column)):
         return conceal if column in profile.secret else None
+    if reading.function == "text":
+        return None
     if reading.function == "timestamp":
         return partial(_seconds, profile.clock)
     return partial(_part_of_secret, reading)

@@ -9,7 +9,7 @@ from sqlite3 import Connection
 
 from features.clock import Clock
 from ingest.writing.spreadsheets import as_cell
-from review.store.cases import OUTCOME
+from review.store.cases import NO_SCORE, OUTCOME
 from review.store.queue import View
 from stream.messages import decode_alert
 
@@ -32,7 +32,7 @@ def alert_rows(db: Connection, view: View | None, clock: Clock) -> CsvRows:
         alert = decode_alert(row["body"]) if row["body"] else None
         yield (
             *(row["id"], row["case_id"], alert.time if alert else clock.write(row["time"])),
-            *(row["amount"], row["score"], row["loss"], row["model"]),
+            *(row["amount"], None if row["score"] == NO_SCORE else row["score"], row["loss"], row["model"]),
             alert and alert.client.text,
             alert and " | ".join(reason.text for reason in alert.reasons),
             *(row["outcome"], row["analyst"], row["at"] and moment(row["at"]), row["note"]),

@@ -31,7 +31,7 @@ _templates.globals.update(PAGE=queue.PAGE, NOTE_LENGTH=NOTE_LENGTH, NAME_LENGTH=
 _templates.filters.update(
     number="{:,}".format,
     counted=lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
-    score="{:.3f}".format,
+    score=lambda score: f"{score:.3f}" if score is not None and score >= 0 else "none",
     span=describe_span,
     # Seconds would make a live page change all the time.
     away=lambda at: describe_span(gap) if (gap := abs(time.time() - at)) >= 60 else "under a minute",

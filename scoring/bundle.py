@@ -15,6 +15,7 @@ from features.catalog import Catalog, fingerprint
 from features.clock import DAY
 from features.encoders import EncoderTable, Feature
 from features.errors import BadInput
+from features.labels import USUAL_DELAY
 from features.profile import Profile, Schema
 from scoring.decision import Calibration, Policy
 from scoring.drift import Reference
@@ -34,12 +35,14 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: str = ""
     columns: tuple[str, ...]
     """The training file's columns that the features need, so that a file to score must have."""
+    other_columns: tuple[str, ...] = ()
+    """The rest of the training file's, which rules may name."""
     features: tuple[Feature, ...]
-    """In the model's order, the most important first."""
+    """In the model's order, the most important first. With none, there is no model."""
     calibration: Calibration
     policy: Policy
     label_delay: float | None
-    """Seconds, or None if no feature uses labels."""
+    """Seconds, or None if the model uses no labels."""
     metrics: dict[str, Any] = {}
     libraries: dict[str, str] = {}
     checksums: dict[str, str] = {}
@@ -47,6 +50,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """By source, for reasons."""
     reference: Reference | None = None
     """What `model drift` holds live traffic against."""
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.features)
 
     @property
     def schema(self) -> Schema:
@@ -105,6 +112,55 @@ def seal(
     return open_files(
         files | {MANIFEST: msgspec.json.format(msgspec.json.encode(document))}, "The new bundle"
     )
+
+
+def without_model(profile: Profile) -> Bundle:
+    """It keeps history, signals and known fraud, for rules to read and for the first model."""
+    manifest = Manifest(
+        profile=profile,
+        columns=(),
+        features=(),
+        calibration=Calibration(),
+        policy=Policy(1.0),
+        label_delay=USUAL_DELAY,
+    )
+    return seal(manifest, b"", {}, "")
+
+
+def with_profile(bundle: Bundle, profile: Profile) -> Bundle:
+    """The same model, under a profile that has more derived columns or signals. Raises BadInput."""
+    manifest, trained = bundle.manifest, bundle.manifest.profile
+    if profile == trained or not manifest.has_model:
+        return bundle if profile == trained else without_model(profile)
+    before, after = trained.definitions, profile.definitions
+    differing = [
+        name
+        for name in Profile.__struct_fields__
+        if name not in ("derived", "signals", "numeric", "ignored")
+        and getattr(profile, name) != getattr(trained, name)
+    ]
+    for source in (source for feature in manifest.features for source in feature.sources):
+        if source in before.leaves:
+            differing += [source] * (
+                source not in after.leaves or after.digest(source) != before.digest(source)
+            )
+    kinds = (
+        (name, [(own.is_text(name), own.is_input(name)) for own in (trained, profile)])
+        for name in manifest.columns
+    )
+    differing += [name for name, (old, new) in kinds if old != new or name in after.leaves]
+    if fingerprint(profile) != manifest.fingerprint:
+        differing.append("its keys or identity columns")
+    if differing:
+        raise BadInput(
+            f"The profile differs from that of model {manifest.id} in {differing[0]}. Without training "
+            "again, it can only add derived columns and signals, or drop those that the model does not read."
+        )
+    if manifest.other_columns:
+        declared = *profile.identity, *profile.numeric, *profile.ignored
+        after.check_columns([*manifest.columns, *manifest.other_columns, *declared], "the training file")
+    changed = msgspec.structs.replace(manifest, profile=profile)
+    return seal(changed, bundle.files[MODEL], bundle.tables, manifest.libraries["xgboost"])
 
 
 def load_bundle(folder: Path) -> Bundle:

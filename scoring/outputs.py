@@ -1,6 +1,14 @@
 """What the scores and alerts topics carry. docs/events.md describes each field."""
 
+from collections.abc import Sequence
+from typing import Literal, get_args
+
 import msgspec
+
+Action = Literal["approve", "review", "decline"]
+ACTIONS: tuple[Action, ...] = get_args(Action)
+"""From the mildest to the strictest. In arrays, an action is its place here."""
+_RULE = "rule:"
 
 
 class Listed(msgspec.Struct, frozen=True, gc=False):
@@ -12,13 +20,21 @@ class Listed(msgspec.Struct, frozen=True, gc=False):
     reason: str
 
 
-class Score(msgspec.Struct, omit_defaults=True, gc=False):
+class _Decided(msgspec.Struct, omit_defaults=True, gc=False):
     id: int | str
-    score: float
+    score: float | None
+    """None where there is no model."""
     flagged: bool
     revision: int
     model: str
     listed: Listed | None = None
+
+
+class Score(_Decided):
+    action: Action | None = None
+    rules: Sequence[str] | None = None
+    """Only a message of the first release lacks these two."""
+    rule_set: str = ""
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -27,6 +43,14 @@ class Reason(msgspec.Struct, gc=False):
     weight: float
     """What the feature added to the log-odds of fraud."""
     text: str
+
+    @classmethod
+    def of_rule(cls, name: str, values: str) -> "Reason":
+        return cls(_RULE + name, None, 0.0, f'rule "{name}": {values}')
+
+    @property
+    def is_rule(self) -> bool:
+        return self.feature.startswith(_RULE)
 
 
 class Client(msgspec.Struct, gc=False):
@@ -54,14 +78,28 @@ class Link(msgspec.Struct, gc=False):
     text: str
 
 
-class Alert(Score, kw_only=True, omit_defaults=True):
+class Match(msgspec.Struct, gc=False):
+    """A rule that matched, with the values that it read."""
+
+    rule: str
+    action: Action
+    shadow: bool
+    values: dict[str, float | str | None]
+
+
+class Alert(_Decided, kw_only=True, omit_defaults=True):
     amount: float
     time: int | float | str
     client: Client
-    threshold: float
-    expected_loss: float
+    threshold: float | None
+    expected_loss: float | None
     history: ClientHistory
     reasons: list[Reason]
     links: list[Link]
     fields: dict[str, str]
     """The values of the key parts and shown columns that are not missing."""
+    action: Action | None = None
+    rules: Sequence[str] | None = None
+    rule_set: str = ""
+    """As in a score."""
+    matches: list[Match] = []

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from features.clock import describe_span
 from features.families import history_names
@@ -16,6 +16,7 @@ from features.profile import CLIENT
 from features.rows import Floats
 from features.values import public_id
 from scoring.outputs import Alert, Client, ClientHistory, Link, Reason, Score
+from scoring.rules.wording import describe_matches
 from scoring.scorer import Scored, Scorer
 
 REASONS = 5
@@ -40,23 +41,29 @@ def explain(
     )
     fields, alerts = scorer.catalog.keys.fields(rows), []
     texts = scorer.catalog.fields(Observed(rows, keys), fields)
+    matched = describe_matches(scorer, scored, at, texts)
     for own, (row, score) in enumerate(zip(at, scores, strict=True)):
         time, amount = rows.time.item(own), rows.amount.item(own)
         transactions, *past = (
             None if value != value else round(value, 2) for value in histories[own].tolist()
         )
         client = describe_key(profile, CLIENT, fields[own])
+        matches, by_rule = matched[own]
         alert = Alert(
-            *astuple(score),
+            **asdict(score),
             amount=amount,
             time=profile.clock.write(time),
             client=Client(f"{keys.item(own, 0):016x}", client, is_partial[own]),
-            threshold=thresholds[own],
-            expected_loss=round(score.score * amount, 2),
+            threshold=thresholds[own] if manifest.has_model else None,
+            expected_loss=None if score.score is None else round(score.score * amount, 2),
             history=ClientHistory(int(transactions or 0), *past),
-            reasons=list(_reasons(scorer, scored, row, ranked[own], texts[own])),
+            reasons=[
+                *([] if score.listed else by_rule),
+                *_reasons(scorer, scored, row, ranked[own], texts[own]),
+            ],
             links=list(_links(known, counts[own].tolist(), latest[own].tolist(), time, fields[own])),
             fields=fields[own],
+            matches=matches,
         )
         alerts.append(alert)
     return alerts
@@ -81,6 +88,8 @@ def _ranked(scorer: Scorer, scored: Scored, at: Sequence[int], sign: int) -> lis
 
     Features made from one source are one reason.
     """
+    if not scorer.forest:
+        return [[] for _ in at]
     weights = np.zeros((len(at), len(scorer.reasons)))
     np.add.at(weights.T, scorer.reason_of, scorer.forest.contributions(scored.matrix[at]).T)
     best = np.argsort(-sign * weights, axis=1, kind="stable")[:, :REASONS]

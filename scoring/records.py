@@ -6,12 +6,14 @@ import lz4.block
 import msgspec
 import numpy as np
 
+from features.families.frauds import client_link
 from features.keys import Codes, mix
 from features.labels import Report
-from features.profile import Schema
+from features.profile import Profile, Schema
 from features.rows import Integers, Mask, Rows, Tokens
 from features.values import public_id
-from scoring.outputs import Alert, Listed, Score
+from ingest.messages.fields import Rejected
+from scoring.outputs import Action, Alert, Listed, Score
 
 
 class Waiting(msgspec.Struct, array_like=True, gc=False):
@@ -20,6 +22,15 @@ class Waiting(msgspec.Struct, array_like=True, gc=False):
     numbers: bytes
     texts: list[str | None]
     long_codes: dict[str, str] | None = None
+
+
+class Ruling(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a decision adds to its record while rules are in force."""
+
+    rule_set: str
+    rules: tuple[str, ...] = ()
+    """Those that matched."""
+    declined: bool = False
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -46,6 +57,21 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     waiting: Waiting | None = None
     cohort: int = 0
     """The newest cohort of signals that has counted it: see `features.families.tracking`."""
+    ruling: Ruling | None = None
+
+    @property
+    def rule_set(self) -> str:
+        return self.ruling.rule_set if self.ruling else ""
+
+    @property
+    def action(self) -> Action:
+        if not self.flagged:
+            return "approve"
+        return "decline" if self.listed or (self.ruling and self.ruling.declined) else "review"
+
+    def is_of(self, time: float, amount: float, links: bytes) -> bool:
+        """Whether a transaction that has this record's id is the same payment."""
+        return (time, amount, client_link(links)) == (self.time, self.amount, client_link(self.links))
 
     def set_alert(self, alert: Alert) -> None:
         self.alert = lz4.block.compress(msgspec.json.encode(alert))
@@ -55,9 +81,17 @@ class Record(msgspec.Struct, array_like=True, gc=False):
         return message
 
     def decision(self, id_: str) -> Score:
-        return Score(public_id(id_), self.score, self.flagged, self.revision, self.model, self.listed)
+        ruling = self.ruling or _NO_RULING
+        score = self.score if self.score == self.score else None
+        decided = score, self.flagged, self.revision, self.model, self.listed
+        return Score(public_id(id_), *decided, self.action, ruling.rules, ruling.rule_set)
 
 
+def id_reused(profile: Profile, id_: str) -> Rejected:
+    return Rejected("id-reused", f"{profile.id} {id_} was used for another time, amount or client.")
+
+
+_NO_RULING = Ruling("")
 _encode = msgspec.msgpack.Encoder().encode
 decode_record = msgspec.msgpack.Decoder(Record).decode
 
@@ -65,7 +99,7 @@ decode_record = msgspec.msgpack.Decoder(Record).decode
 def encode_record(record: Record) -> bytes:
     """The last fields would tip the usual record past 128 bytes, and Redis would then take 160."""
     fields = msgspec.structs.astuple(record)
-    return _encode(fields[:-5] if fields[-5:] == (None, None, None, None, 0) else fields)
+    return _encode(fields[:-6] if fields[-6:] == (None, None, None, None, 0, None) else fields)
 
 
 def identity_hashes(rows: Rows, identity: Schema) -> Integers:

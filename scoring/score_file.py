@@ -1,7 +1,7 @@
 """Scores a file in one pass, in time order, and writes the result as it goes."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,15 @@ from features.errors import BadInput
 from features.families.family import StatefulFamily
 from features.labels import LabelFeed
 from features.progress import Progress
+from features.rows import Floats
 from ingest.files.chunks import ahead
 from ingest.files.transactions import TransactionFile
 from ingest.writing.spreadsheets import as_cell
 from scoring.backtest import Backtest
 from scoring.bundle import Manifest
+from scoring.decision import DECLINE, Decisions
+from scoring.outputs import ACTIONS
+from scoring.rules.rule_set import SEPARATOR
 from scoring.scorer import Scored, Scorer
 
 
@@ -25,6 +29,7 @@ from scoring.scorer import Scored, Scorer
 class Tally:
     rows: int = 0
     flagged: int = 0
+    declined: int = 0
 
 
 def check_history(manifest: Manifest, file: TransactionFile, history: TransactionFile | None) -> list[str]:
@@ -73,8 +78,8 @@ def backtest(
     feed: LabelFeed,
     progress: Progress,
     history: TransactionFile | None = None,
-) -> Iterator[Scored]:
-    """`history` holds earlier transactions, which are observed and not scored."""
+) -> Iterator[tuple[Scored, Floats]]:
+    """Each batch with its label column. The earlier transactions of `history` are observed, and not scored."""
     if history and history.times[-1] > file.times[0]:
         describe = scorer.profile.clock.describe
         raise BadInput(
@@ -85,15 +90,21 @@ def backtest(
     for source in filter(None, (history, file)):
         done = 0
         chunks = source.chunks(scorer.schema if source is file else scorer.profile.schema())
-        for observed in ahead(past.observe(chunk.rows, chunk.is_fraud) for chunk in chunks):
+        for observed, is_fraud in ahead(
+            (past.observe(own.rows, own.is_fraud), own.is_fraud) for own in chunks
+        ):
             if source is file:
-                yield scorer.score(observed)
+                yield scorer.score(observed), is_fraud
             done += len(observed.rows)
             progress("Scoring" if source is file else "Reading history", done / source.count)
 
 
 def write_scores(
-    scorer: Scorer, batches: Iterator[Scored], out: Path, kaggle: bool, features_out: Path | None
+    scorer: Scorer,
+    batches: Iterator[tuple[Scored, Floats]],
+    out: Path,
+    kaggle: bool,
+    features_out: Path | None,
 ) -> Tally:
     """`features_out` gets the model's inputs, as Parquet if its name says so and else as CSV."""
     profile, tally = scorer.profile, Tally()
@@ -102,20 +113,35 @@ def write_scores(
             stack.enter_context(out.open("w", newline="", encoding="utf-8")), lineterminator="\n"
         )
         table.writerow(
-            map(as_cell, [profile.id, profile.label] if kaggle else [profile.id, "score", "flagged"])
+            map(
+                as_cell,
+                [profile.id, profile.label]
+                if kaggle
+                else [profile.id, "score", "flagged", "action", "rules"],
+            )
         )
         write_features = _features_writer(scorer, features_out, stack) if features_out else None
-        for scored in batches:
+        for scored, _ in batches:
             ids = list(map(as_cell, scored.observed.rows.ids))
-            flags = () if kaggle else (scored.decisions.flagged.astype(np.int8).tolist(),)
-            table.writerows(
-                zip(ids, map("{:.9f}".format, scored.decisions.scores.tolist()), *flags, strict=True)
-            )
+            columns = _decision_columns(scorer, scored.decisions)
+            table.writerows(zip(ids, *(columns[:1] if kaggle else columns), strict=True))
             if write_features:
                 write_features(scored)
             tally.rows += len(ids)
             tally.flagged += int(scored.decisions.flagged.sum())
+            tally.declined += int((scored.decisions.actions == DECLINE).sum())
     return tally
+
+
+def _decision_columns(scorer: Scorer, decisions: Decisions) -> list[Iterable[object]]:
+    """The score, flagged, the action, and the rules that matched."""
+    count = len(decisions.scores)
+    scores = map("{:.9f}".format, decisions.scores.tolist()) if scorer.manifest.has_model else [""] * count
+    rules = [""] * count
+    for row, names in scorer.matched_rules(decisions).items():
+        rules[row] = as_cell(SEPARATOR.join(names))
+    actions = map(ACTIONS.__getitem__, decisions.actions.tolist())
+    return [scores, decisions.flagged.astype(np.int8).tolist(), actions, rules]
 
 
 def _features_writer(scorer: Scorer, path: Path, stack: ExitStack) -> Callable[[Scored], None]:

@@ -8,16 +8,17 @@ from itertools import count
 import numpy as np
 
 from features.families.family import Past
-from features.families.frauds import ConfirmedFraud, client_link, pack_links
+from features.families.frauds import ConfirmedFraud, pack_links
 from features.labels import Report, add_report, intervals
 from features.observed import Observed
 from features.rows import Doubles, Rows
 from features.time_limits import TimeLimits
 from ingest.messages.fields import Rejected
 from scoring import recent
+from scoring.decision import DECLINE, Decisions
 from scoring.outputs import Listed
 from scoring.reasons import explain
-from scoring.records import Record, from_waiting, identity_hashes, to_waiting
+from scoring.records import Record, Ruling, from_waiting, id_reused, identity_hashes, to_waiting
 from scoring.scorer import Scored, Scorer
 
 MAX_REPORTS = 100
@@ -43,7 +44,7 @@ class State:
     """With the states of `Step.state_keys`."""
     lists: Mapping[int, Listed]
     recall: Callable[[list[str], list[Record]], list[tuple[Scorer, Observed]]]
-    """The served inputs of those transactions that are still kept, with the model that scored them."""
+    """The served inputs of those transactions that are still kept, with the model and rules that decided."""
     times: TimeLimits = field(default_factory=TimeLimits)
 
 
@@ -180,13 +181,11 @@ class Step:
         for row, links in zip(at, pack_links(self.keys[at]), strict=True):
             id_ = transactions.ids[row]
             record = state.records[id_]
-            payment = (transactions.time[row], transactions.amount[row], client_link(links))
-            if payment == (record.time, record.amount, client_link(record.links)):
+            if record.is_of(transactions.time[row], transactions.amount[row], links):
                 outcome.decided.append((id_, record))
                 outcome.repeats += 1
             else:
-                reason = f"{self.scorer.profile.id} {id_} was used for another time, amount or client."
-                outcome.rejects.append(("transactions", row, Rejected("id-reused", reason)))
+                outcome.rejects.append(("transactions", row, id_reused(self.scorer.profile, id_)))
 
     def _bad_time(self, name: str, time: float) -> Rejected:
         reason = (
@@ -216,11 +215,7 @@ def _decide(
             record.cohort = state.past.tracking.newest
     outcome.recent[batch] = scorer, observed
     scored = scorer.score(observed, state.lists)
-    scores, flags = scored.decisions.scores.tolist(), scored.decisions.flagged.tolist()
-    for record, score, flagged in zip(records, scores, flags, strict=True):
-        record.score, record.flagged, record.listed = score, flagged, None
-    for row, entry in scored.decisions.listed.items():
-        records[row].listed = entry
+    _note_decisions(scorer, scored.decisions, records)
     # A revision of a flagged transaction is an alert even if it is no longer flagged.
     if alerted := [row for row, record in enumerate(records) if record.flagged or record.alert]:
         decisions = [records[row].decision(ids[row]) for row in alerted]
@@ -231,6 +226,18 @@ def _decide(
     outcome.changed.update(decided)
     outcome.decided += decided
     return scored
+
+
+def _note_decisions(scorer: Scorer, decisions: Decisions, records: list[Record]) -> None:
+    unmatched = Ruling(scorer.rule_set.id) if scorer.rule_set.rules else None
+    for record, score, flagged in zip(
+        records, decisions.scores.tolist(), decisions.flagged.tolist(), strict=True
+    ):
+        record.score, record.flagged, record.listed, record.ruling = score, flagged, None, unmatched
+    for row, entry in decisions.listed.items():
+        records[row].listed = entry
+    for row, names in scorer.matched_rules(decisions).items():
+        records[row].ruling = Ruling(scorer.rule_set.id, names, decisions.actions.item(row) == DECLINE)
 
 
 def _index_frauds(state: State, outcome: Outcome, labelled: dict[str, Record]) -> None:

@@ -10,12 +10,11 @@ from features.encoders import Encoder
 from features.errors import BadInput
 from features.families.frauds import ConfirmedFraud, ConfirmedFrauds
 from features.families.known_fraud import FEED
-from features.labels import LabelFeed, ends_as_fraud
+from features.labels import LabelFeed
 from features.observed import Values
 from features.profile import Profile
 from features.progress import Progress
 from features.rows import Doubles, Floats, Integers, Mask
-from ingest.files.chunks import Chunk
 from ingest.files.transactions import TransactionFile
 from scoring.backtest import Backtest, frauds_among
 from training.recipe import Recipe
@@ -67,7 +66,7 @@ class Dataset:
     def as_reported_by(self, moment: float, feed: LabelFeed) -> "Dataset":
         """With the outcomes of earlier rows as their reports stood at that moment."""
         then = replace(self, reported_by=moment)
-        reported = _reported(then._heard_of(feed), self.ids, self.time, self.is_fraud)
+        reported = then._heard_of(feed).reported(self.ids, self.time, self.is_fraud)
         return replace(
             then, is_fraud=np.where(self.from_reports & (self.time < moment), reported, self.is_fraud)
         )
@@ -123,26 +122,12 @@ def read_dataset(file: TransactionFile, recipe: Recipe, progress: Progress) -> D
         observed = backtest.observe(chunk.rows, chunk.is_fraud)
         read, keys[here] = catalog.read(observed), observed.keys
         values.numbers[here], values.codes[here] = read.numbers, read.codes
-        amount[here], is_fraud[here] = chunk.rows.amount, _outcomes(chunk, recipe)
+        amount[here] = chunk.rows.amount
+        is_fraud[here] = recipe.feed.outcomes(chunk.rows.ids, chunk.time, chunk.is_fraud)
         from_reports[here] = np.isnan(chunk.is_fraud)
         ids += chunk.rows.ids
         vocabulary |= chunk.rows.vocabulary
         progress("Reading", len(ids) / file.count)
     pa.default_memory_pool().release_unused()  # Arrow would keep the reader's buffers through the fit.
     rows = ids, keys, file.times, amount, is_fraud, from_reports
-    return Dataset(file.name, file.columns, catalog, values, vocabulary, *rows, backtest.signal_bytes())
-
-
-def _outcomes(chunk: Chunk, recipe: Recipe) -> Floats:
-    """The label column. Where that is empty, the standing report decides, and no report means legitimate."""
-    if recipe.reports is None:
-        return chunk.is_fraud
-    reported = _reported(recipe.feed, chunk.rows.ids, chunk.time, chunk.is_fraud)
-    return np.where(np.isnan(chunk.is_fraud), reported, chunk.is_fraud)
-
-
-def _reported(feed: LabelFeed, ids: list[str], time: Doubles, is_fraud: Floats) -> Floats:
-    reported = np.zeros(len(ids), np.float32)
-    for row, reports in feed.of(ids, time, is_fraud).items():
-        reported[row] = ends_as_fraud(reports)
-    return reported
+    return Dataset(file.name, file.header, catalog, values, vocabulary, *rows, backtest.signal_bytes())

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from features.catalog import FAMILIES
-from features.clock import DAY
 from features.errors import BadInput
 from features.families.family import Family
-from features.labels import LabelFeed, Report
+from features.labels import USUAL_DELAY, LabelFeed, Report
 from training.methods.names import Encoding, Imbalance, Reduction, Selection
 
 OPTIONAL = [family.name for family in FAMILIES if family.optional]
@@ -21,7 +20,7 @@ class Recipe:
     """Train on every row old enough to have its label, and test on none."""
     gap: bool = True
     """Leave one label delay between the training and the test rows."""
-    label_delay: float | None = 7.0 * DAY
+    label_delay: float | None = USUAL_DELAY
     reports: dict[str, list[Report]] | None = None
     """Real reports by id, in place of the label column and the delay."""
     without: frozenset[str] = frozenset()
@@ -42,6 +41,8 @@ class Recipe:
     false_positive_rate: float = 0.01
     alerts_per_day: float | None = None
     review_cost: float | None = None
+    decline_precision: float | None = None
+    """Suggest the score from which this share of payments are frauds."""
 
     def __post_init__(self) -> None:
         faults = {
@@ -59,6 +60,9 @@ class Recipe:
             ),
             "--false-positive-rate must be a share between 0 and 1, such as 0.01": (
                 not 0 < self.false_positive_rate < 1
+            ),
+            "--decline-precision must be a share between 0 and 1, such as 0.9": (
+                self.decline_precision is not None and not 0 < self.decline_precision < 1
             ),
             "--alerts-per-day must be a number above 0": not _positive(self.alerts_per_day),
             "--review-cost must be a number above 0": not _positive(self.review_cost),

@@ -8,6 +8,8 @@ from features.rows import Doubles, Floats
 from scoring.decision import Calibration, Policy
 from training.recipe import Recipe
 
+FEWEST_FRAUDS = 10
+
 
 def calibrate(margins: Doubles, is_fraud: Floats, weights: Doubles) -> Calibration:
     """Platt scaling, with his softened targets, so that a few separable rows do not yield certainty."""
@@ -29,12 +31,28 @@ def calibrate(margins: Doubles, is_fraud: Floats, weights: Doubles) -> Calibrati
 def choose_policy(
     recipe: Recipe, scores: Doubles, is_fraud: Floats, weights: Doubles, time: Doubles
 ) -> Policy:
+    wanted = recipe.decline_precision
+    decline = None if wanted is None else score_for_precision(scores, is_fraud, weights, wanted)
     if recipe.alerts_per_day is not None:
         days = max(float(np.ptp(time)), HOUR) / DAY
-        return Policy(threshold_for(scores, weights, recipe.alerts_per_day * days))
+        return Policy(threshold_for(scores, weights, recipe.alerts_per_day * days), None, decline)
     legitimate = is_fraud == 0
     allowed = recipe.false_positive_rate * weights[legitimate].sum()
-    return Policy(threshold_for(scores[legitimate], weights[legitimate], allowed), recipe.review_cost)
+    return Policy(
+        threshold_for(scores[legitimate], weights[legitimate], allowed), recipe.review_cost, decline
+    )
+
+
+def score_for_precision(scores: Doubles, is_fraud: Floats, weights: Doubles, wanted: float) -> float | None:
+    """The lowest score of 3 decimals from which on the rows are that precise, if enough frauds show it."""
+    steps = np.minimum((scores * 1000 + 1e-7).astype(np.int64), 999)
+    frauds, rows = (
+        np.bincount(steps, own, 1000)[::-1].cumsum()[::-1] for own in (weights * is_fraud, weights)
+    )
+    # A step that adds only honest rows gains nothing, though the precision may still hold there.
+    adds_fraud = np.bincount(steps, is_fraud, 1000) > 0
+    fit = np.flatnonzero(adds_fraud & (frauds >= FEWEST_FRAUDS) & (frauds >= wanted * rows))
+    return int(fit[0]) / 1000 if len(fit) else None
 
 
 def threshold_for(scores: Doubles, weights: Doubles, allowed: float) -> float:

@@ -88,6 +88,7 @@ def fit_bundle(prepared: Prepared, progress: Progress, refit: bool = False) -> B
     manifest = Manifest(
         profile=data.profile,
         columns=tuple(column for column in data.columns if column in needed),
+        other_columns=tuple(column for column in data.columns if column not in needed),
         features=ranked.features,
         calibration=calibration,
         policy=choose_policy(recipe, scores, data.is_fraud[held], weights, data.time[held]),

@@ -12,7 +12,7 @@ from features.values import conceal, text_of
 
 @dataclass(frozen=True)
 class Reading:
-    """A column that is made as a file or a message is read: a date in seconds, or a part of a secret."""
+    """A column that is made as its field is read: a date in seconds, a text, or a part of a secret."""
 
     function: str
     column: str
@@ -43,6 +43,8 @@ class Checker:
     """The names that must not be read, each with the reason."""
     secret: Collection[str]
     readings: dict[str, Reading] = field(default_factory=dict)
+    concealed: set[str] = field(default_factory=set)
+    """The values of secrets that the expressions write out."""
 
     def check(self, node: Node) -> Node:
         if node.op == "name":
@@ -91,10 +93,14 @@ class Checker:
         if node.kind in (kind, "null") or "text" not in (node.kind, kind):
             return node
         if kind == "text" and self.is_undeclared(node):
-            return self.names.setdefault(node.name, replace(node, kind="text"))
+            return self._declare(node, replace(node, kind="text"))
         if kind == "text" and node.op == "literal":
             return literal(text_of(node.value))
         raise Wrong(f"{_named(node)} is {_SPOKEN[node.kind]}, where {_SPOKEN[kind]} is expected")
+
+    def _declare(self, column: Node, meaning: Node) -> Node:
+        """An undeclared column keeps the meaning of its first use."""
+        return self.names.setdefault(column.name, meaning)
 
     def is_undeclared(self, node: Node) -> bool:
         return node.op == "column" and node.name not in self.names and node.name not in self.readings
@@ -110,7 +116,7 @@ class Checker:
             except ValueError as error:
                 raise Wrong(f"'{node.name[:60]}' is no time, {error}") from None
         date = self._read(Reading("timestamp", node.name), "time")
-        return self.names.setdefault(node.name, date) if self.is_undeclared(node) else date
+        return self._declare(node, date) if self.is_undeclared(node) else date
 
     def _read(self, reading: Reading, kind: Kind) -> Node:
         self.readings[reading.name] = reading
@@ -129,7 +135,10 @@ class Checker:
 
         def spelled(arg: Node) -> Node:
             text = text_of(arg.value)
-            return literal(conceal(text) if text and hidden else text)
+            if text and hidden:
+                self.concealed.add(text)
+                return literal(conceal(text))
+            return literal(text)
 
         return [spelled(arg) if arg.op == "literal" and arg.kind == "text" else arg for arg in args]
 

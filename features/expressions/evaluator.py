@@ -45,8 +45,14 @@ _WILDCARDS = str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[
 class Evaluator:
     """For one batch. It works out each derived value once."""
 
-    def __init__(self, rows: Rows, derived: Mapping[str, Node], source: Callable[[str], Floats]) -> None:
-        self._rows, self._derived, self._source = rows, derived, source
+    def __init__(
+        self,
+        rows: Rows,
+        derived: Mapping[str, Node],
+        source: Callable[[str], Array],
+        scores: Doubles | None = None,
+    ) -> None:
+        self._rows, self._derived, self._source, self._scores = rows, derived, source, scores
         self._known: dict[tuple[str, str], Array] = {}
 
     def values(self, node: Node) -> Array:
@@ -80,6 +86,8 @@ class Evaluator:
                 return rows.time
             case "amount":
                 return rows.amount
+            case "score" if self._scores is not None:
+                return self._scores
             case "column" | "derived" | "source":
                 if (node.op, node.name) not in self._known:
                     self._known[node.op, node.name] = self._named(node)
@@ -104,7 +112,8 @@ class Evaluator:
         if node.op == "derived":
             return self._evaluate(self._derived[node.name])
         if node.op == "source":
-            return _as_written(self._source(node.name))
+            values = self._source(node.name)
+            return values if node.kind == "text" else _as_written(values)
         if node.kind == "text":
             return rows.token(node.name)
         if node.kind == "time":
@@ -163,10 +172,8 @@ class Evaluator:
 
     def _each(self, function: Callable[..., Any], gives: Kind, *texts: Integers) -> Array:
         """Calls a function of texts once for each distinct one, or pair."""
-        text_of, rows = (
-            self._rows.vocabulary.__getitem__,
-            list(zip(*(own.tolist() for own in texts), strict=True)),
-        )
+        text_of = self._rows.vocabulary.__getitem__
+        rows = list(zip(*(own.tolist() for own in texts), strict=True))
         results = {tokens: function(*map(text_of, tokens)) if all(tokens) else None for tokens in set(rows)}
         if gives == "text":
             results = {tokens: self._token(text) for tokens, text in results.items()}

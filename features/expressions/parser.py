@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import accumulate
 from typing import Any, ClassVar
@@ -71,6 +72,14 @@ def parse(text: str) -> Node:
     if len(parsed) != 1 or parsed[0] is None:
         raise Wrong("it must be one expression")
     return _convert(parsed[0], 0)
+
+
+def replace_values(text: str, new: Callable[[str], str | None]) -> str:
+    """The text, with a quoted text in the place of each written value for which `new` gives one."""
+    for token in reversed(_Subset().tokenize(text)):
+        if token.token_type in (TokenType.STRING, TokenType.NUMBER) and (value := new(token.text)):
+            text = f"{text[: token.start]}{exp.Literal.string(value).sql()}{text[token.end + 1 :]}"
+    return text
 
 
 def _convert(node: Any, depth: int) -> Node:

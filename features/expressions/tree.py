@@ -18,8 +18,8 @@ class Wrong(ValueError):
 class Node:
     """The parser's leaves are "name" and "literal". Checking turns each name into one of these:
 
-    "column" (of the schema), "time" and "amount" (the transaction's), "derived", and "source" (a number of a
-    stateful family).
+    "column" (of the schema), "time" and "amount" (the transaction's), "derived", "source" (a value of another
+    family) and, in a rule, "score".
     """
 
     op: str

@@ -4,12 +4,22 @@ from typing import Annotated
 
 from typer import Option
 
-from fraudline.options import BundlePath, File, Identity, LabelDelay, Labels, NamespaceName, RedisAddress
+from fraudline.options import (
+    BundlePath,
+    File,
+    Identity,
+    LabelDelay,
+    Labels,
+    NamespaceName,
+    ProfileAlone,
+    RedisAddress,
+)
 
 
 def backfill(
     file: File,
-    bundle: BundlePath,
+    bundle: BundlePath = None,
+    profile: ProfileAlone = None,
     identity: Identity = None,
     until: Annotated[str | None, Option(metavar="DAY", help="The last day to load.  [default: all]")] = None,
     label_delay: LabelDelay = None,
@@ -23,21 +33,20 @@ def backfill(
     """
     from features.clock import DAY
     from features.errors import BadInput
-    from fraudline.inputs import check_times, label_feed, open_file
+    from fraudline.inputs import label_feed, open_for, required_bundle
     from fraudline.terminal import progress_bar
-    from scoring.bundle import load_bundle
     from scoring.filling import describe_unfilled
     from scoring.scorer import Scorer
     from stream.state.namespace import open_namespace
+    from stream.state.rules import Rules
     from stream.tools import backfill as loading
 
     space = open_namespace(redis=redis, namespace=namespace)
-    scorer = Scorer(load_bundle(bundle))
+    scorer = Rules(space).applied(Scorer(required_bundle(bundle, profile)))
     clock = scorer.profile.clock
     before = math.inf if until is None else (clock.day(until) + 1) * DAY
-    feed = label_feed(label_delay, labels, scorer.profile, scorer.manifest.label_delay)
-    source = open_file(file, identity, scorer.profile, scorer.manifest.columns)
-    check_times(source, scorer.manifest)
+    feed = label_feed(label_delay, labels, scorer.profile, scorer.label_delay)
+    source = open_for(scorer, file, identity)
     if source.times[0] >= before:
         raise BadInput(f"{source.name} starts at {clock.describe(source.times[0])}, after --until {until}.")
     with progress_bar() as progress:
@@ -55,7 +64,8 @@ def backfill(
     if totals.reused:
         print(f"{totals.reused:,} were left out, since their ids stand for other payments here.")
     if source.times[-1] >= before:
-        options = {"identity": identity, "bundle": bundle, "from": clock.day_text(int(before // DAY))}
+        options: dict[str, object] = {"identity": identity, "bundle": bundle, "profile": profile}
+        options |= {"from": clock.day_text(int(before // DAY))}
         options |= {"label-delay": label_delay, "labels": labels, "namespace": namespace}
         arguments = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
         print(f"Next, with a worker running: {shlex.join(['fraudline', 'replay', str(file), *arguments])}")

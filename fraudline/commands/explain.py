@@ -27,14 +27,17 @@ def explain(
 
 
 def _lines(found: "Explanation") -> Iterator[str]:
-    yield (
-        f"Transaction {found.id} was {'flagged' if found.flagged else 'not flagged'}: "
-        f"score {found.score:.4f}, threshold {found.threshold:.4f}."
-    )
+    outcome = "declined" if found.action == "decline" else "flagged" if found.flagged else "not flagged"
+    score = "no model" if found.score is None else f"score {found.score:.4f}, threshold {found.threshold:.4f}"
+    yield f"Transaction {found.id} was {outcome}: {score}."
+    yield from (f"It was decided by {reason.text}." for reason in found.reasons if reason.is_rule)
+    if found.rules:
+        yield f"Rules of set {found.rule_set} that matched: {', '.join(found.rules)}."
     if found.listed:
         yield f"The {found.listed.action} list decided, and not the score: {found.listed.reason}"
     revised = ", revised after a late identity" if found.revision else ""
-    yield f"Model {found.model}{revised}. Amount {found.amount:,.2f} at time {found.time}."
+    served = "Profile" if found.score is None else "Model"
+    yield f"{served} {found.model}{revised}. Amount {found.amount:,.2f} at time {found.time}."
     partial = " (partial, so it may not tell one person)" if found.client.partial else ""
     yield f"Client: {found.client.text}{partial}. Earlier transactions: {found.history.transactions:,}."
     yield from (f"{link.text}." for link in found.links)

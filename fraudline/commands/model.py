@@ -5,7 +5,7 @@ import typer
 from typer import Argument, Option
 
 from features.errors import BadInput, Failure
-from fraudline.options import KafkaAddress, NamespaceName, RedisAddress
+from fraudline.options import Json, KafkaAddress, NamespaceName, RedisAddress
 from fraudline.terminal import progress_bar, say
 
 if TYPE_CHECKING:
@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from stream.state.namespace import Namespace
 
 model = typer.Typer(help="Push, promote, roll back and watch the models kept in Redis.", no_args_is_help=True)
-
-Json = Annotated[bool, Option("--json", help="One JSON object.")]
 
 
 def _open(**flags: str | None) -> tuple["Namespace", "Models"]:
@@ -27,16 +25,25 @@ def _open(**flags: str | None) -> tuple["Namespace", "Models"]:
 
 @model.command()
 def push(
-    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The folder that `train` wrote.")],
+    bundle: Annotated[Path | None, Argument(metavar="BUNDLE", help="The folder that `train` wrote.")] = None,
+    profile: Annotated[
+        Path | None,
+        Option(
+            "--profile",
+            metavar="TOML",
+            help="Gives the bundle more signals, for rules. Alone, it is no model.",
+        ),
+    ] = None,
     promote: Annotated[bool, Option("--promote", help="Promote it too.")] = False,
     kafka: KafkaAddress = None,
     redis: RedisAddress = None,
     namespace: NamespaceName = None,
 ) -> None:
     """Store a bundle in Redis, and print its id."""
-    from scoring.bundle import load_bundle
+    from fraudline.inputs import open_bundle
 
-    loaded = load_bundle(bundle)
+    if not (loaded := open_bundle(bundle, profile)):
+        raise BadInput("Name a bundle, or give --profile to do without a model.")
     space, models = _open(kafka=kafka, redis=redis, namespace=namespace)
     id_ = loaded.manifest.id
     if promote:
@@ -102,6 +109,8 @@ def drift(as_json: Json = False, redis: RedisAddress = None, namespace: Namespac
     if not (ids := models.serving()):
         raise Failure(f"Namespace {space.settings.namespace} has no model, so nothing has been scored.")
     for manifest in (models.bundle(id_).manifest for id_ in ids):
+        if not manifest.has_model:
+            raise Failure("Rules alone are served, so there are no training rows to hold traffic against.")
         if not manifest.reference:
             raise Failure(f"Model {manifest.id} holds no drift reference. Train it again.")
         window = read_window(space, manifest)

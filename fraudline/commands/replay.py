@@ -1,6 +1,5 @@
-import math
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -15,6 +14,10 @@ from fraudline.options import (
     ProfilePath,
     RedisAddress,
 )
+
+if TYPE_CHECKING:
+    from features.profile import Profile
+    from stream.state.namespace import Namespace
 
 
 def replay(
@@ -39,9 +42,9 @@ def replay(
     namespace: NamespaceName = None,
 ) -> None:
     """Send a file's transactions, identities and labels to Kafka."""
-    from features.clock import DAY
+    from features.labels import USUAL_DELAY
     from features.profile import load_profile
-    from fraudline.inputs import check_times, label_feed, open_file
+    from fraudline.inputs import check_times, first_second, label_feed, open_file
     from fraudline.terminal import progress_bar, say
     from scoring.bundle import load_bundle
     from stream.state.models import Models
@@ -54,17 +57,15 @@ def replay(
     manifest = load_bundle(bundle).manifest if bundle else Models(space).served_manifest()
     served = None if profile else manifest.profile if manifest else space.profile()
     chosen = served or load_profile(profile)
-    feed = label_feed(label_delay, labels, chosen, manifest.label_delay if manifest else 7 * DAY)
+    columns, reads_frauds = _needs_of_rules(space, chosen)
+    delay = manifest.label_delay if manifest else USUAL_DELAY
+    feed = label_feed(label_delay, labels, chosen, USUAL_DELAY if delay is None and reads_frauds else delay)
     source = open_file(file, identity, chosen, manifest.columns if manifest else ())
     if manifest:
         check_times(source, manifest)
-    since = -math.inf if first_day is None else chosen.clock.day(first_day) * DAY
-    if source.times[-1] < since:
-        raise BadInput(
-            f"{source.name} ends at {chosen.clock.describe(source.times[-1])}, before --from {first_day}."
-        )
+    since = first_second(source, first_day)
     with progress_bar() as progress:
-        totals = Replay(space, chosen, feed, Pace(rate, speed), say).run(source, since, progress)
+        totals = Replay(space, chosen, feed, Pace(rate, speed), say).run(source, since, progress, columns)
     print(
         f"Sent {totals.transactions:,} transactions, {totals.identities:,} identities and "
         f"{totals.labels:,} labels."
@@ -74,3 +75,18 @@ def replay(
             f"{totals.seen:,} transactions were already seen. They get their first output again, and are not "
             "counted twice. `fraudline reset` starts afresh."
         )
+
+
+def _needs_of_rules(namespace: "Namespace", profile: "Profile") -> tuple[list[str], bool]:
+    """The columns that the rules in force read, and whether they read known fraud."""
+    from redis import RedisError
+
+    from features.families.known_fraud import KnownFraud
+    from scoring.rules.rulebook import Rulebook
+    from stream.state.rules import Rules
+
+    try:
+        rulebook = Rulebook(Rules(namespace).in_force(), profile, profile.schema())
+    except RedisError:  # The replay says so, and goes on.
+        return [], False
+    return list(rulebook.columns), rulebook.reads(KnownFraud)

@@ -12,6 +12,9 @@ def serve(
     bundle: Annotated[
         Path | None, Option("--bundle", metavar="BUNDLE", help="The model.  [default: the promoted one]")
     ] = None,
+    profile: Annotated[
+        Path | None, Option("--profile", metavar="TOML", help="Serve rules alone until a model is promoted.")
+    ] = None,
     start: Annotated[
         str, Option(metavar="WHEN", help="Where a new namespace begins: earliest, latest or a date-time.")
     ] = "earliest",
@@ -33,17 +36,17 @@ def serve(
     http_port: Annotated[int | None, Option(metavar="N", help="Their port.  [default: a free one]")] = None,
 ) -> None:
     """Run a worker: score transactions and publish alerts."""
-    from scoring.bundle import load_bundle
+    from fraudline.inputs import open_bundle
+    from stream.logs import start_logging
     from stream.settings import load_settings
     from stream.worker import app as faust_app
-    from stream.worker.logs import start_logging
     from stream.worker.positions import Start
 
     given = {"group": group, "batch_size": batch_size, "http_host": http_host, "http_port": http_port}
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace, **given)
     begin = Start(_moment(start), accept_loss)
     start_logging()
-    faust_app.serve(settings, load_bundle(bundle) if bundle else None, begin)
+    faust_app.serve(settings, open_bundle(bundle, profile), begin)
 
 
 def _moment(start: str) -> int:

@@ -39,6 +39,10 @@ def train(
     review_cost: Annotated[
         float | None, _option("AMOUNT", "Or flag when score times amount reaches this.")
     ] = None,
+    decline_precision: Annotated[
+        float | None,
+        _option("SHARE", "Suggest the score at which to decline, so that this share are frauds."),
+    ] = None,
     preset: Annotated[
         Literal["default", "paper"], Option(help="'paper' is the papers' recipe. Other flags win over it.")
     ] = "default",
@@ -62,7 +66,7 @@ def train(
     from training import train as training
     from training.recipe import PAPER, Recipe
     from training.reports.model_report import write_model_report
-    from training.reports.summary import signals_summary, summary, test_days
+    from training.reports.summary import decline_summary, signals_summary, summary, test_days
 
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
@@ -76,6 +80,7 @@ def train(
         "false_positive_rate": false_positive_rate,
         "alerts_per_day": alerts_per_day,
         "review_cost": review_cost,
+        "decline_precision": decline_precision,
         "reduction": reduction,
         "encoding": encoding,
         "selection": selection,
@@ -108,6 +113,8 @@ def train(
     print(summary(manifest, trained.evaluation))
     if trained.signals:
         print(f"\n{signals_summary(trained.signals)}")
+    if decline_precision is not None:
+        print(f"\n{decline_summary(manifest, decline_precision, trained.test)}")
     print(f"\nBundle {manifest.id} is in {out}, and its report in {page}")
 
 

@@ -14,6 +14,7 @@ from features.values import Rounded
 from ingest.drafting import names
 from ingest.drafting.samples import ColumnSample, sample
 from ingest.drafting.signals import draft_signals
+from ingest.drafting.starters import Starter
 from ingest.drafting.toml_text import quoted
 from ingest.files.locations import find
 from ingest.files.table import Table
@@ -26,11 +27,15 @@ _DATE = "a date, which would never come again"
 
 def draft(path: Path, identity: Path | None = None) -> str:
     """A valid profile as commented TOML. It quotes no value of the file."""
+    return draft_with_starters(path, identity)[0]
+
+
+def draft_with_starters(path: Path, identity: Path | None = None) -> tuple[str, list[Starter]]:
     location, twin = find(path)
     twin = find(identity, "identity")[0] if identity else twin
     table, built_in = Table(location), load_profile()
     if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
-        return BUILT_IN.read_text(encoding="utf-8")
+        return BUILT_IN.read_text(encoding="utf-8"), []
     free = sample(table)
     for column in filter(_is_named_as_code, free):
         if column.rounded:
@@ -79,10 +84,10 @@ def draft(path: Path, identity: Path | None = None) -> str:
     shown = [column for column in categorical if column not in secret][:3]
     dates = [column for column in dated if ignored.get(column.name) == _DATE]
     taken = {*table.places, *(column.name for column in late)}
-    signals = (
+    signals, starters = (
         draft_signals(time, amount, client, links, inputs, dates, secret, taken)
         if seconds is not None
-        else ""
+        else ("", [])
     )
     unlabelled = "" if label else "  # No column looks like a label, and training needs one."
     undated = "" if seconds is not None else "  # Save the times in the form 2018-04-01 13:30:00."
@@ -90,7 +95,7 @@ def draft(path: Path, identity: Path | None = None) -> str:
         undated = "  # These look like a spreadsheet's serial dates, which count days."
     elif time.numbers is not None and np.nanmax(time.numbers) < DAY:
         undated = "  # If these count hours or days, turn them into seconds first."
-    return f"""\
+    text = f"""\
 # A draft from the first {len(id_.codes):,} rows. Every line is a guess: check it.
 # Any column that is not named here is a numeric input.
 id = {quoted(id_.name)}
@@ -119,6 +124,7 @@ secret = {_array(secret)}
 # Never learned from. Add whatever is known only after a payment has been decided.
 ignored = {_reasons(ignored)}
 {signals}"""
+    return text, starters
 
 
 def _as_label(column: ColumnSample) -> tuple[object, ...]:

@@ -8,6 +8,7 @@ from itertools import combinations
 from features.families.signal_wording import plural
 from ingest.drafting import names
 from ingest.drafting.samples import ColumnSample
+from ingest.drafting.starters import Starter
 from ingest.drafting.toml_text import in_sql, quoted
 
 Columns = Sequence[ColumnSample]
@@ -23,16 +24,27 @@ class _Key:
     """Whether many payers share it as a matter of course, as they do a merchant."""
     is_fleeting: bool = False
     """Whether an honest payer often has a new one, as with an IP address."""
+    is_device: bool = False
 
     @property
     def place(self) -> str:
         return f"{'at' if self.is_hub else 'on'}_{self.noun}"
 
 
+@dataclass(frozen=True)
+class _Newcomers:
+    """For one key and window, the names of two counts and of their ratio."""
+
+    payments: str
+    new: str
+    share: str
+
+
 class _Draft:
     def __init__(self, taken: Collection[str]) -> None:
         self._taken = set(taken)
         self._lines: dict[str, list[str]] = {"derived": [], "signals": []}
+        self.starters: list[Starter] = []
 
     def derive(self, name: str, expression: str, comment: str) -> str:
         return self._add("derived", name, quoted(expression), comment)
@@ -68,7 +80,8 @@ def draft_signals(
     dates: Columns,
     secret: Columns,
     taken: Collection[str],
-) -> str:
+) -> tuple[str, list[Starter]]:
+    """The two tables, and rules that would read them."""
     draft, paid = _Draft(taken), in_sql(amount.name)
     _derive_from_columns(draft, time, paid, [client, *links], inputs, [d for d in dates if d not in secret])
     card = next((own for own in (client, *links) if _is_card(own)), client)
@@ -85,11 +98,23 @@ def draft_signals(
     keys = _shared_keys(draft, client, card, links, inputs)[:_MOST_KEYS]
     hubs, personal = ([key for key in keys if key.is_hub == wanted] for wanted in (True, False))
     for key in personal:
-        _new_payers(draft, key, payer, is_new, ("1h", "7d"))
+        _, week = _new_payers(draft, key, payer, is_new, ("1h", "7d"))
+        draft.starters.append(
+            Starter(
+                f"new {plural(payer.noun)} on one {key.noun}",
+                f"One {key.noun} tries many {plural(payer.noun)} never seen before, and few others.",
+                week.new,
+                f"{week.share} >= 0.9",
+                "decline" if key.is_device else "review",
+            )
+        )
         _many_payers(draft, key, payer, hubs[:1])
     for key in hubs:
-        payments = _new_payers(draft, key, payer, is_new, ("10m", "1h"))
+        minutes, _ = _new_payers(draft, key, payer, is_new, ("10m", "1h"))
         if key is hubs[0]:
+            why = f"Card testing brings a rush of {plural(payer.noun)} that were never seen. So does a sale."
+            name = f"rush of new {plural(payer.noun)} at one {key.noun}"
+            draft.starters.append(Starter(name, why, minutes.new, f"{minutes.share} >= 0.9", at_hub=True))
             draft.signal(
                 f"odd_{key.place}_14d",
                 "its frauds may be stolen cards'",
@@ -98,10 +123,10 @@ def draft_signals(
                 within="14d",
                 where=is_odd,
             )
-            _card_testing(draft, key, payments, personal[:2], is_new, paid)
+            _card_testing(draft, key, minutes.payments, personal[:2], is_new, paid)
     countries = [_Key(column.name, _noun(column)) for column in inputs if column.called(names.COUNTRY)]
     _novelty(draft, [key for key in personal if not key.is_fleeting] + countries[:1], payer)
-    return draft.text()
+    return draft.text(), sorted(draft.starters, key=lambda own: (own.at_hub, own.action != "decline"))
 
 
 def _is_card(column: ColumnSample) -> bool:
@@ -141,7 +166,10 @@ def _shared_keys(
         varies, shared = column.varies_within(client), client.varies_within(column)
         is_hub = column.called(names.MERCHANT) or (shared > 0.5 and not is_personal)
         if varies > 0.02 or ((is_personal or is_hub) and (shared > 0.005 or client.uniqueness > 0.2)):
-            keys.append(_Key(column.name, _noun(column), is_hub, column.holds_ips or column.called(names.IP)))
+            is_ip = column.holds_ips or column.called(names.IP)
+            keys.append(
+                _Key(column.name, _noun(column), is_hub, is_ip, column.called(names.DEVICE) and not is_ip)
+            )
     if issuer := next((column for column in (*links, *inputs) if column.called(names.BIN)), None):
         keys.append(_Key(issuer.name, _noun(issuer), is_hub=True))
     elif card.holds_cards:
@@ -159,10 +187,14 @@ def _shared_keys(
 
 def _spending(draft: _Draft, payer: _Key, paid: str, is_odd: str) -> None:
     by = [payer.name]
-    for window in ("1h", "1d"):
+    hourly, _ = (
         draft.signal(
             f"payments_of_{payer.noun}_{window}", "a burst of payments", by, count="*", within=window
         )
+        for window in ("1h", "1d")
+    )
+    why = f"A thief pays again and again, before the {payer.noun} is stopped."
+    draft.starters.append(Starter(f"burst on one {payer.noun}", why, hourly))
     for window in ("1h", "1d"):
         draft.signal(
             f"mean_of_{payer.noun}_{window}", "what it has paid lately", by, mean=paid, within=window
@@ -184,17 +216,21 @@ def _spending(draft: _Draft, payer: _Key, paid: str, is_odd: str) -> None:
     draft.signal(f"most_of_{payer.noun}_1d", "its largest payment lately", by, max=paid, within="1d")
 
 
-def _new_payers(draft: _Draft, key: _Key, payer: _Key, is_new: str, windows: Sequence[str]) -> str:
-    """Returns the name of the count of all payments in the first window."""
-    by, payers, counts = [key.name], plural(payer.noun), []
+def _new_payers(
+    draft: _Draft, key: _Key, payer: _Key, is_new: str, windows: Sequence[str]
+) -> list[_Newcomers]:
+    by, payers, drafted = [key.name], plural(payer.noun), []
     for window in windows:
         name = f"{key.place}_{window}"
-        counts.append(draft.signal(f"payments_{name}", "how busy it is", by, count="*", within=window))
+        every = draft.signal(f"payments_{name}", "how busy it is", by, count="*", within=window)
         new = draft.signal(
             f"new_{payers}_{name}", f"{payers} never seen before", by, count="*", within=window, where=is_new
         )
-        draft.derive(f"new_share_{name}", f"{new} / {counts[-1]}", f"a rush of known {payers} is no attack")
-    return counts[0]
+        share = draft.derive(
+            f"new_share_{name}", f"{new} / {every}", f"a rush of known {payers} is no attack"
+        )
+        drafted.append(_Newcomers(every, new, share))
+    return drafted
 
 
 def _many_payers(draft: _Draft, key: _Key, payer: _Key, hubs: Sequence[_Key]) -> None:

@@ -46,11 +46,11 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
     tokens = np.zeros((cells.count, len(schema.texts)), np.int64)
     for at, name in enumerate(schema.texts):
         # An export holds a secret's part by itself.
-        if name in cells.columns and name != profile.field(name):
+        if name in cells.columns and name != schema.field(name):
             tokens[:, at] = column(name, Tokens(vocabulary))
-        elif profile.field(name) in cells.columns:
-            tokens[:, at] = column(profile.field(name), Tokens(vocabulary, conversion(profile, name)))
-    matrix, long = cells.matrix(schema.numbers, profile.code_columns)
+        elif schema.field(name) in cells.columns:
+            tokens[:, at] = column(schema.field(name), Tokens(vocabulary, conversion(profile, schema, name)))
+    matrix, long = cells.matrix(schema.numbers, schema.exact)
     long_codes, lookup = {}, Tokens(vocabulary)
     for name, (places, codes) in long.items():
         long_codes[name] = np.array([lookup[text] for _, text in codes], np.int64)[places]

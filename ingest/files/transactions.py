@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
@@ -35,10 +36,12 @@ class TransactionFile:
         self._check_roles(identity is not None)
         self.labelled = profile.label in self._table
         named = set(profile.named)
-        self._wordy = self._table.wordy([name for name in self._table.places if name not in named])
-        if self._wordy:
+        wordy = self._table.wordy([name for name in self._table.places if name not in named])
+        self._wordy = {self._table.places[name] for name in wordy}
+        """The places of the columns that hold text, and that the profile does not name."""
+        if wordy:
             advice = "List each under categorical or ignored in the profile."
-            self.notices.append(f"Left out of {self.name}, as text: {listed(self._wordy)}. {advice}")
+            self.notices.append(f"Left out of {self.name}, as text: {listed(wordy)}. {advice}")
         self.times, self._ordered, self._hashes = self._survey()
         self.count = len(self.times)
         self._check_time_format()
@@ -49,21 +52,31 @@ class TransactionFile:
     def columns(self) -> tuple[str, ...]:
         """In one order, whatever the file's, so that a bundle does not depend on it."""
         joined = [name for name in self.profile.identity if self._identities and name in self._identities]
-        return tuple(sorted({*self._table.places, *joined} - {*self._wordy}, key=natural))
+        own = [name for name, at in self._table.places.items() if at not in self._wordy]
+        return tuple(sorted({*own, *joined}, key=natural))
 
-    def require(self, columns: Iterable[str]) -> None:
+    @property
+    def header(self) -> tuple[str, ...]:
+        """Also the columns that `columns` leaves out."""
+        return tuple(sorted({*self.columns, *self._table.places}, key=natural))
+
+    def require(self, columns: Iterable[str], reason: str = "The bundle needs it.") -> None:
         """Raises BadInput if the file lacks any of these columns. Its messages then spell them this way."""
         columns = list(columns)
-        wordy = {self._table.places[name] for name in self._wordy}
         self._table.spell(columns)
-        self._wordy = [name for name, at in self._table.places.items() if at in wordy and name not in columns]
+        self._wordy -= {self._table.places.get(name) for name in columns}
         late = [name for name in columns if name in self.profile.identity and name not in self._table]
-        self._table.need((name for name in columns if name not in late), "The bundle needs it.")
+        self._table.need((name for name in columns if name not in late), reason)
         if self._identities:
-            self._identities.need(late, "The bundle needs it.")
+            self._identities.need(late, reason)
         elif late:
             notice = f"No identities were given (--identity), so these count as missing: {listed(late)}."
             self.notices += [] if notice in self.notices else [notice]
+
+    def has(self, column: str) -> bool:
+        """In any spelling, unless the profile or the bundle has given the file's column another."""
+        self._table.spell([column])
+        return column in self._table or column in self.profile.identity
 
     def check_definitions(self) -> None:
         """Raises BadInput if an expression of the profile reads a name that is no column."""
@@ -83,9 +96,14 @@ class TransactionFile:
         """The rows in time order, ties in file order, with their identities joined."""
         return ahead(in_order(self._chunks(schema), self._ordered, size))
 
-    def messages(self, since: float = -math.inf, size: int = 1000) -> Iterator[Outgoing]:
-        """The rows from second `since` on, in the order of `chunks`, as a producer would send them."""
-        return in_order(self._messages(since), self._ordered, size)
+    def messages(
+        self, since: float = -math.inf, size: int = 1000, also: Iterable[str] = ()
+    ) -> Iterator[Outgoing]:
+        """The rows from second `since` on, in the order of `chunks`, as a producer would send them.
+
+        They hold the columns that a model could read, and `also` these.
+        """
+        return in_order(self._messages(since, list(also)), self._ordered, size)
 
     def _lacks(self, hashes: Integers) -> Mask:
         lacks: Mask = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") != hashes
@@ -170,14 +188,12 @@ class TransactionFile:
 
     def _read(self, table: Table, roles: list[str], schema: Schema) -> Iterator[Cells]:
         # A parser of numbers would round long codes.
-        codes = [name for name in schema.numbers if name in self.profile.code_columns]
-        return table.read(
-            [*roles, *schema.texts, *map(self.profile.field, schema.texts), *codes], schema.numbers
-        )
+        codes = [name for name in schema.numbers if name in schema.exact]
+        return table.read([*roles, *schema.texts, *map(schema.field, schema.texts), *codes], schema.numbers)
 
     def _chunks(self, schema: Schema) -> Iterator[Chunk]:
         profile = self.profile
-        self._table.spell(schema.position)
+        self._table.spell([*schema.position, *map(schema.field, schema.texts)])
         identities = self._identity_rows()
         places = {id_: at for at, id_ in enumerate(identities.ids)} if identities else {}
         for cells in self._read(self._table, _roles(profile), schema):
@@ -196,14 +212,17 @@ class TransactionFile:
                 parts.append(rows_of(cells, profile, schema, unknown, unknown))
         return concatenate(parts) if parts else None
 
-    def _messages(self, since: float) -> Iterator[Outgoing]:
+    def _messages(self, since: float, also: list[str]) -> Iterator[Outgoing]:
         profile, schema = self.profile, self.profile.identity_schema
         identities: dict[str, bytes] = {}
         if self._identities:
             for cells in self._read(self._identities, [profile.id], schema):
                 ids = cells.ids(profile.id)
                 identities.update(zip(ids, json_objects(cells, profile, schema, ids), strict=True))
+        self._table.spell(also)
         schema = profile.schema(self.columns)
+        others = [name for name in also if name not in schema.position]
+        schema = replace(schema, texts=(*schema.texts, *others))
         for cells in self._read(self._table, _roles(profile), schema):
             time = cells.times(profile.time, profile)
             if time.max() < since:

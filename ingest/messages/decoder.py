@@ -2,8 +2,9 @@
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import repeat
 from operator import call
 from typing import Any
@@ -13,9 +14,9 @@ import numpy as np
 from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens, blank_rows
-from features.values import LARGEST, LONG, exact_code, flag_of, number_of, short_text, text_of
+from features.values import LARGEST, LONG, Code, exact_code, flag_of, number_of, short_text, text_of
 from ingest.conversions import conversion
-from ingest.messages.fields import Document, Fields, Rejected
+from ingest.messages.fields import Document, Fields, Rejected, Value
 from ingest.messages.json_format import MAX_BYTES, parse, parse_quickly
 from ingest.messages.key_order import KeyOrder, Picked
 from ingest.spellings import Spellings
@@ -25,6 +26,7 @@ LABEL_FIELDS = ("source", "reported_at", "retracted")
 _SAMPLE_EVERY, _MOST_SAMPLES = 1024, 32
 """How often a message's key order is looked at, and how many times in one batch at most."""
 _BUSY = 20
+_NO_CODE: Code = math.nan, None
 
 
 @dataclass(frozen=True)
@@ -68,17 +70,32 @@ class _RowDecoder:
         # The identity's texts come first, and a transaction seldom carries any.
         self._no_identity = (None,) * (head := len(profile.identity_schema.texts))
         self._pack_own_tokens = struct.Struct(f"{8 * head}x{len(schema.texts) - head}q").pack
-        self._texts = list(map(profile.field, schema.texts))
-        self._conversions = [conversion(profile, name) for name in schema.texts]
+        self._texts = list(map(schema.field, schema.texts))
+        self._conversions = [conversion(profile, schema, name) for name in schema.texts]
         self._readers = [
-            (lambda value: exact_code(value)[0]) if name in profile.code_columns else number_of
+            self._reader(
+                name, (lambda value: exact_code(value)[0]) if name in schema.exact else number_of, math.nan
+            )
             for name in schema.numbers
         ]
-        self._spellings = Spellings([*profile.named, *schema.position])
+        self._spellings = Spellings([*profile.named, *schema.position, *self._texts])
         self._roles = profile.id, profile.time, profile.amount
         self._order = KeyOrder(schema.numbers, self._texts, self._roles, self._spellings)
         self._unsampled = _SAMPLE_EVERY
         self._nothing = Decoded(blank_rows(schema, []), [], {})
+
+    def _reader(
+        self, column: str, read: Callable[[object], Value], missing: Value
+    ) -> Callable[[object], Value]:
+        """A rule must not make a dead letter of a payment that would have been scored without it."""
+
+        def leniently(value: object) -> Value:
+            try:
+                return read(value)
+            except ValueError:
+                return missing
+
+        return leniently if column in self.schema.optional else read
 
     def decode(self, messages: Sequence[bytes | None]) -> Decoded:
         if not messages:
@@ -108,8 +125,7 @@ class _RowDecoder:
                     else:
                         row_tokens = self._pack_tokens(*map(call, tables, texts))
                 except (TypeError, ValueError):
-                    checked = map(fields.optional, self._texts, texts, repeat(text_of))
-                    row_tokens = self._pack_tokens(*map(fields.optional, self._texts, checked, tables))
+                    row_tokens = self._odd_texts(texts, tables)
             except Rejected as reject:
                 rejects[at] = reject.with_traceback(None)
                 continue
@@ -161,13 +177,14 @@ class _RowDecoder:
         rows, names = decoded.rows, self.schema.numbers
         if not (large := np.abs(rows.numbers) >= LONG).any():
             return decoded
-        codes = [at for at, name in enumerate(names) if name in self.profile.code_columns]
+        codes = [at for at, name in enumerate(names) if name in self.schema.exact]
         for row in np.flatnonzero(large[:, codes].any(axis=1)).tolist():
             try:
                 document = self._document(messages[decoded.kept[row]])
                 for at in filter(large[row].__getitem__, codes):
+                    read = self._reader(names[at], exact_code, _NO_CODE)
                     rows.numbers[row, at], text = self._fields.optional(
-                        names[at], document.get(names[at]), exact_code
+                        names[at], document.get(names[at]), read
                     )
                     if text:
                         rows.set_long_code(names[at], row, text)
@@ -185,12 +202,24 @@ class _RowDecoder:
     def _document(self, message: bytes | None) -> Document:
         return _respelled(self._spellings, parse(message), message)
 
+    def _odd_texts(self, values: tuple[Any, ...], tables: list[Callable[[object], int]]) -> bytes:
+        """The slower way, which names the field at fault."""
+        readers = (
+            self._reader(column, partial(_token, table), 0)
+            for column, table in zip(self.schema.texts, tables, strict=True)
+        )
+        return self._pack_tokens(*map(self._fields.optional, self._texts, values, readers))
+
     def _odd_numbers(self, values: tuple[Any, ...]) -> bytes:
         """The slower way, for nulls and for numbers written as text."""
         try:
             return self._pack_numbers(*[math.nan if v is None or v == "" else float(v) for v in values])
         except (TypeError, ValueError, OverflowError):
             return self._pack_numbers(*map(self._fields.optional, self.schema.numbers, values, self._readers))
+
+
+def _token(table: Callable[[object], int], value: object) -> int:
+    return table(text_of(value))
 
 
 def _respelled(spellings: Spellings, document: Document, message: bytes | None) -> Document:

@@ -63,9 +63,9 @@ def json_objects(
         written[profile.time] = list(map(profile.clock.write, time.tolist()))
     numeric = [name for name in schema.numbers if name in cells.columns]
     texts = [
-        name for name in map(profile.field, schema.texts) if name in cells.columns and name not in numeric
+        name for name in map(schema.field, schema.texts) if name in cells.columns and name not in numeric
     ]
-    matrix, long = cells.matrix(numeric, profile.code_columns)
+    matrix, long = cells.matrix(numeric, schema.exact)
     for name in texts:
         places, values = cells.distinct(name, cells.text)
         written[name] = [values[place] for place in places.tolist()]

@@ -32,11 +32,12 @@ class Tidier:
         self._named = set(profile.named)
         self._spelling = {fold(name): name for name in reversed(profile.named)}
         self._columns = {name: self._reading(name) for name in self._named}
+        schema = profile.schema()
         self._parts = {
             secret: [
-                (n, cut)
-                for n in profile.definitions.readings
-                if profile.field(n) == secret and (cut := conversion(profile, n))
+                (name, cut)
+                for name in schema.readings
+                if schema.field(name) == secret and (cut := conversion(profile, schema, name))
             ]
             for secret in profile.secret
         }

@@ -1,6 +1,7 @@
 """Folding alerts into cases, and keeping the cases' sums true."""
 
 import json
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -14,6 +15,8 @@ from scoring.outputs import Alert
 from stream.messages import decode_alert
 
 BANDS = 5
+NO_SCORE = -1.0
+"""Stands for the score of an alert that no model scored. Its band is below all others."""
 OUTCOME = """CASE
     WHEN revision < 0 THEN iif(fraud, 'missed', 'withdrawn')
     WHEN fraud IS NULL THEN 'waiting'
@@ -44,7 +47,7 @@ class Arrival:
         weights = (reason.weight for reason in alert.reasons)
         for number in (alert.amount, alert.expected_loss, alert.revision, *weights):
             number_of(number)
-        if not (0 <= alert.score <= 1 and alert.revision >= 0):
+        if not (0 <= (alert.score or 0) <= 1 and alert.revision >= 0):
             raise ValueError("its score or revision is out of range")
         return cls(alert, body, _seconds(alert.time), arrived)
 
@@ -66,8 +69,8 @@ def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
     for arrival in arrivals:
         alert, id_ = arrival.alert, str(arrival.alert.id)
         values = (
-            *(alert.revision, arrival.seconds, alert.amount, alert.score),
-            *(alert.expected_loss, bool(alert.links), alert.model, arrival.body),
+            *(alert.revision, arrival.seconds, alert.amount, _stored_score(alert.score)),
+            *(_loss(alert), bool(alert.links), alert.model, arrival.body),
         )
         known = db.execute("SELECT number, case_id, revision FROM alerts WHERE id = ?", (id_,)).fetchone()
         if known is None:
@@ -85,6 +88,15 @@ def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
     _count(db, counted + 1, _last_number(db), +1)
     settle(db, *(case for case, _ in words))
     _index(db, words)
+
+
+def _stored_score(score: float | None) -> float:
+    return NO_SCORE if score is None or math.isnan(score) else score
+
+
+def _loss(alert: Alert) -> float:
+    """With no model, the whole amount is at stake."""
+    return alert.amount if alert.expected_loss is None else alert.expected_loss
 
 
 def _last_number(db: Connection) -> int:
@@ -106,7 +118,7 @@ def add_unflagged(db: Connection, id_: str, seconds: float, amount: float, score
     db.execute(
         "INSERT INTO alerts (id, case_id, revision, arrived, time, amount, score, model)"
         " VALUES (?, ?, -1, ?, ?, ?, ?, ?)",
-        (id_, case, time.time(), seconds, amount, score, model),
+        (id_, case, time.time(), seconds, amount, _stored_score(score), model),
     )
     number = _last_number(db)
     _count(db, number, number, +1)

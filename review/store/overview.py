@@ -44,7 +44,8 @@ def overview(db: Connection) -> Overview:
     for band, outcome, alerts, amount in db.execute(query):
         counts[outcome] += alerts
         amounts[outcome] += amount
-        bands[band][outcome] = alerts
+        if band >= 0:  # Else no model scored them.
+            bands[band][outcome] = alerts
     step, columns = _columns(db)
     return Overview(
         counts=counts,

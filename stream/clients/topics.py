@@ -104,7 +104,7 @@ def check_configs(settings: Settings, configs: Configs) -> None:
             )
         if topic == "control" and retention(config) < float("inf"):
             raise BadInput(
-                f"Topic {name} would forget the lists and promotions. Set its cleanup.policy to compact."
+                f"Topic {name} would forget lists, rules and promotions. Set its cleanup.policy to compact."
             )
 
 

@@ -5,6 +5,7 @@ the copy goes, so whatever Redis loses is read again. All messages stand on part
 
 | Key                | Value                                                     |
 | `list:<id>`        | A block or allow entry. One that was removed has expired. |
+| `rules:<n>:<id>`   | The nth push of a rule set.                               |
 | `promotions`       | The promoted models' ids, with the one in force last.     |
 | `model:<id>:<n>`   | The nth piece of a promoted bundle.                       |
 """
@@ -28,7 +29,7 @@ Changes = Mapping[str, bytes | None]
 _PATIENCE = 5.0
 _PIECE = 500_000
 """Bytes. A broker takes messages of up to 1 MB by default."""
-_PROMOTIONS, _LIST, _MODEL = "promotions", "list:", "model:"
+_PROMOTIONS, _LIST, _RULES, _MODEL = "promotions", "list:", "rules:", "model:"
 
 
 class _Expiring(msgspec.Struct):
@@ -46,6 +47,9 @@ class Control:
     def set_entry(self, id_: str, entry: bytes) -> None:
         self._change({_LIST + id_: entry})
 
+    def set_rules(self, pushes: Changes) -> None:
+        self._change({_RULES + key: push for key, push in pushes.items()})
+
     def set_promotions(self, before: list[str], after: list[str]) -> None:
         """The bundles must be in Redis. Those that no rollback can reach any more leave the topic."""
         added = self._pieces(id_ for id_ in after if id_ not in before)
@@ -62,7 +66,10 @@ class Control:
         self._ensure_topic()
         with closing(kafka.reader(self._settings)) as reader:
             self._redis.transaction(
-                lambda pipe: self._copy(reader, pipe), self._keys.promotions, self._keys.lists
+                lambda pipe: self._copy(reader, pipe),
+                self._keys.promotions,
+                self._keys.lists,
+                self._keys.rules,
             )
 
     def _ensure_topic(self) -> None:
@@ -80,16 +87,21 @@ class Control:
             changes = self._read(reader, 0, end)
             if unsent := self._only_in_redis(changes):
                 self._send(unsent)
-        entries = {key[len(_LIST) :]: value for key, value in changes.items() if key.startswith(_LIST)}
+        entries = _under(_LIST, changes)
         promotions = msgspec.json.decode(changes.get(_PROMOTIONS) or b"[]", type=list[str])
         lacking = [id_ for id_ in promotions if not self._redis.exists(self._keys.model(id_))]
         pieces = self._read(reader, 0, end, lacking) if lacking else {}
         pipe.multi()
-        for id_, entry in (self._stored_entries() | entries).items() if entries else ():
+        for id_, entry in (self._stored(self._keys.lists) | entries).items() if entries else ():
             if not entry or msgspec.json.decode(entry, type=_Expiring).expires <= time.time():
                 pipe.hdel(self._keys.lists, id_)
             elif id_ in entries:
                 pipe.hset(self._keys.lists, id_, entry)
+        for key, push in _under(_RULES, changes).items():
+            if push:
+                pipe.hset(self._keys.rules, key, push)
+            else:
+                pipe.hdel(self._keys.rules, key)
         for id_ in lacking:
             with suppress(msgspec.DecodeError):  # A later rollback has dropped it, and comes next.
                 files = msgspec.msgpack.decode(b"".join(_in_order(pieces, id_)))
@@ -99,14 +111,19 @@ class Control:
         pipe.hset(self._keys.checkpoint, "control", end)
 
     def _only_in_redis(self, on_topic: Changes) -> Changes:
-        unsent = {_LIST + id_: e for id_, e in self._stored_entries().items() if _LIST + id_ not in on_topic}
+        unsent = {
+            prefix + field: value
+            for prefix, key in ((_LIST, self._keys.lists), (_RULES, self._keys.rules))
+            for field, value in self._stored(key).items()
+            if prefix + field not in on_topic
+        }
         promotions = [id_.decode() for id_ in self._redis.lrange(self._keys.promotions, 0, -1)]
         if promotions and _PROMOTIONS not in on_topic:
             unsent |= {**self._pieces(promotions), _PROMOTIONS: msgspec.json.encode(promotions)}
         return unsent
 
-    def _stored_entries(self) -> dict[str, bytes]:
-        return {id_.decode(): entry for id_, entry in self._redis.hgetall(self._keys.lists).items()}
+    def _stored(self, key: str) -> dict[str, bytes]:
+        return {field.decode(): value for field, value in self._redis.hgetall(key).items()}
 
     def _pieces(self, ids: Iterable[str]) -> dict[str, bytes]:
         pieces = {}
@@ -132,12 +149,16 @@ class Control:
         for messages in kafka.read_spans(reader, {self.partition: (start, end)}):
             for message in messages:
                 key = (message.key() or b"").decode(errors="replace")
-                if (message.offset() or 0) < end and key.startswith((_LIST, _PROMOTIONS, *wanted)):
+                if (message.offset() or 0) < end and key.startswith((_LIST, _RULES, _PROMOTIONS, *wanted)):
                     changes[key] = message.value()
         return changes
 
     def _offset(self, reader: Consumer, where: int) -> int:
         return kafka.offsets_at(reader, [self.partition], where)[self.partition]
+
+
+def _under(prefix: str, changes: Changes) -> dict[str, bytes | None]:
+    return {key.removeprefix(prefix): value for key, value in changes.items() if key.startswith(prefix)}
 
 
 def _in_order(pieces: Changes, id_: str) -> Iterator[bytes]:

@@ -22,6 +22,9 @@ class RedisKeys:
         self.waiting = self.named("waiting")
         """The index of the records whose transaction has not come."""
         self.lists = self.named("lists")
+        self.rules = self.named("rules")
+        self.columns = self.named("columns")
+        """Those of the files that were backfilled, which rules may name."""
         self.models = self.named("models")
         self.promotions = self.named("promotions")
         self.workers = self.named("workers")

@@ -35,7 +35,7 @@ class Lists:
 
     def entries(self) -> list[Entry]:
         """Those that have not expired."""
-        return [entry for entry in self._stored() if entry.expires > time.time()]
+        return _unexpired(self._redis.hvals(self._key))
 
     def put(self, entry: Entry) -> None:
         """Returns once Kafka has it."""
@@ -51,9 +51,10 @@ class Lists:
         They are read again only when the stamp changes or one expires.
         """
         if stamp != self._stamp or time.time() >= self._until:
-            entries = sorted(self.entries(), key=lambda entry: (entry.action == "block", entry.id))
+            self._stamp, stored = self._namespace.copy_of_control(self._key)
+            entries = sorted(_unexpired(stored), key=lambda entry: (entry.action == "block", entry.id))
             self._in_force = {e.value: Listed(e.id, e.action, e.text, e.reason) for e in entries}
-            self._stamp, self._until = stamp, min((entry.expires for entry in entries), default=np.inf)
+            self._until = min((entry.expires for entry in entries), default=np.inf)
         return self._in_force
 
     def matches(self, key: str, value: int) -> tuple[int, int]:
@@ -67,5 +68,7 @@ class Lists:
         keys = np.frombuffer(stored, np.int64).reshape(-1, len(profile.keys))
         return int((keys[:, list(profile.keys).index(key)] == value).sum()), len(keys)
 
-    def _stored(self) -> list[Entry]:
-        return [msgspec.json.decode(entry, type=Entry) for entry in self._redis.hvals(self._key)]
+
+def _unexpired(stored: list[bytes]) -> list[Entry]:
+    entries = (msgspec.json.decode(entry, type=Entry) for entry in stored)
+    return [entry for entry in entries if entry.expires > time.time()]

@@ -7,6 +7,7 @@ from features.errors import BadInput
 from scoring.bundle import FILES, Bundle, Manifest, open_files
 from stream.state.control import Control
 from stream.state.namespace import Namespace
+from stream.state.rules import Rules
 
 if TYPE_CHECKING:
     from scoring.scorer import Scorer
@@ -69,12 +70,12 @@ class Models:
     def check(self, bundle: Bundle) -> None:
         """Raises BadInput unless the workers of this namespace could serve the bundle."""
         self._namespace.check_fits(bundle.manifest.profile)
-        _scorer(bundle)
+        Rules(self._namespace).applied(_scorer(bundle))
 
     def promote(self, id_: str) -> bool:
         """Returns whether anything changed. Raises BadInput for an unfit bundle."""
-        self.check(self.bundle(id_))
         (control := Control(self._namespace)).catch_up()
+        self.check(self.bundle(id_))
         if (ids := self.promotions())[-1:] == [id_]:
             return False
         control.set_promotions(ids, [*ids, id_][-PROMOTIONS:])

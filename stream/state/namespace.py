@@ -1,6 +1,6 @@
 """What a namespace keeps in Redis, and the reads that any process may make of it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from more_itertools import chunked
@@ -30,6 +30,7 @@ class WorkerInfo(msgspec.Struct, frozen=True):
     """Epoch seconds on Redis's clock."""
     format: int = 2
     """That of the state which it writes."""
+    rule_set: str = ""
 
 
 class Namespace:
@@ -74,6 +75,17 @@ class Namespace:
     def profile(self) -> Profile | None:
         stored = self.redis.get(self.keys.profile)
         return msgspec.json.decode(stored, type=Profile) if stored else None
+
+    def copy_of_control(self, key: str) -> tuple[str, list[bytes]]:
+        """The values of a hash that copies the control topic, after the offset that they reflect."""
+        offset, values = self.redis.pipeline().hget(self.keys.checkpoint, "control").hvals(key).execute()
+        return (offset or b"").decode(), values
+
+    def note_columns(self, columns: Iterable[str]) -> None:
+        self.redis.sadd(self.keys.columns, *columns)
+
+    def columns(self) -> set[str]:
+        return {name.decode() for name in self.redis.smembers(self.keys.columns)}
 
     def records(self, ids: list[str]) -> list[Record | None]:
         """The record of each transaction that has been scored."""

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import msgspec
@@ -35,6 +35,7 @@ from stream.state.lists import Lists
 from stream.state.migration import migrate
 from stream.state.models import Models
 from stream.state.namespace import FORMAT, Namespace
+from stream.state.rules import Rules
 from stream.state.shared_states import StatesInRedis
 
 _COMMIT = Path(__file__).with_name("commit.lua").read_bytes()
@@ -72,6 +73,10 @@ class Store:
         """A backfill takes any time, and keeps nothing for late identities."""
         self.namespace, self.profile, self._backfilling = namespace, profile, backfilling
         self.models, self.frauds = Models(namespace), FraudLog(namespace, profile)
+        self._rules = Rules(namespace)
+        self._earlier_scorer = lru_cache(maxsize=4)(
+            lambda model, rule_set: self.models.scorer(model).with_rules(self._rules.named(rule_set))
+        )
         self.checkpoint = Checkpoint({})
         """As of the latest read."""
         self._redis, self._keys, self._lists = namespace.redis, namespace.keys, Lists(namespace)
@@ -89,6 +94,10 @@ class Store:
     def refresh(self) -> Checkpoint:
         """Reads the checkpoint alone. Raises StateLost."""
         return self._take_checkpoint(self.namespace.checkpoint())
+
+    def with_rules(self, scorer: Scorer) -> Scorer:
+        """With those in force at the latest read. Raises BadInput if they do not fit its model."""
+        return self._rules.applied(scorer, self.checkpoint.text("control"))
 
     def _take_checkpoint(self, checkpoint: Checkpoint) -> Checkpoint:
         if checkpoint.count("control") < self.checkpoint.count("control"):
@@ -202,7 +211,7 @@ class Store:
     def recall(
         self, ids: list[str], records: list[Record], own: Scorer | None = None
     ) -> list[tuple[Scorer, Observed]]:
-        """The served inputs of those transactions that are still kept, grouped by their model."""
+        """The served inputs of those transactions that are still kept, grouped by model and rule set."""
         places = [recent.locate(record.place) for record in records]
         wanted = list({*places, *((batch, recent.VOCABULARY) for batch, _ in places)})
         with self._redis.pipeline() as pipe:
@@ -212,13 +221,14 @@ class Store:
         groups = defaultdict(list)
         for row, (record, place) in enumerate(zip(records, places, strict=True)):
             if found[place]:
-                groups[record.model].append(row)
+                groups[record.model, record.rule_set].append(row)
         recalled = []
-        for model, rows in groups.items():
+        for ids_of_scorer, rows in groups.items():
             try:
-                scorer = own if own and own.manifest.id == model else self.models.scorer(model)
+                is_own = own and ids_of_scorer == (own.manifest.id, own.rule_set.id)
+                scorer = own if own and is_own else self._earlier_scorer(*ids_of_scorer)
             except BadInput:
-                continue  # The model has been dropped, which also closes its rows' window.
+                continue  # The model or the rule set has been dropped, which also closes its rows' window.
             pages = [
                 recent.Page(found[places[row]], found[places[row][0], recent.VOCABULARY]) for row in rows
             ]

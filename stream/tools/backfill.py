@@ -55,6 +55,7 @@ def backfill(
     store, totals = Store(namespace, scorer.profile, backfilling=True), Backfilled()
     store.open(progress)
     _check_served_signals(namespace, scorer.profile)
+    namespace.note_columns(file.header)
     nobody = blank_rows(scorer.profile.identity_schema, [])
     count = int(np.searchsorted(file.times, before))
 

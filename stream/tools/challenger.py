@@ -12,6 +12,8 @@ from features.profile import Profile
 from stream.clients import kafka
 from stream.messages import decode_score
 from stream.settings import Settings
+from stream.state.namespace import Namespace
+from stream.state.rules import Rules
 from stream.tools.scratch import require_topics, scratch_database, standing_reports
 
 
@@ -37,7 +39,7 @@ class Side:
 class Comparison:
     transactions: int
     listed: int
-    """Left out because a block or allow entry, and not the model, decided them on either side."""
+    """Left out because a list or a rule, and not a model, decided them on either side."""
     frauds: int
     champion: Side
     challenger: Side
@@ -74,16 +76,22 @@ def _load(database: sqlite3.Connection, table: str, settings: Settings) -> None:
     database.execute(
         f"CREATE TABLE {table} (id TEXT PRIMARY KEY, revision, score, flagged, model, listed) WITHOUT ROWID"
     )
+    pushes = Rules(Namespace(settings)).pushes()
+    shadows = {
+        (push.rule_set.id, rule.name) for push in pushes for rule in push.rule_set.rules if rule.shadow
+    }
     for messages in kafka.read_topic(settings, "scores"):
         for message in messages:
             try:
                 new = decode_score(message.value() or b"")
             except (msgspec.DecodeError, UnicodeError):
                 continue  # No worker wrote it, so it is no side's decision.
+            ruled = any((new.rule_set, name) not in shadows for name in new.rules or ())
+            left_out = ruled or new.listed is not None or new.score is None
             database.execute(
                 f"""INSERT OR REPLACE INTO {table} SELECT ?1, ?2, ?3, ?4, ?5, ?6
                 WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE id = ?1 AND revision >= ?2)""",
-                (str(new.id), new.revision, new.score, new.flagged, new.model, new.listed is not None),
+                (str(new.id), new.revision, new.score, new.flagged, new.model, left_out),
             )
 
 

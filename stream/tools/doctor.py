@@ -16,8 +16,9 @@ from features.keys import Keys
 from features.profile import column_of
 from ingest.messages.decoder import Decoder
 from ingest.messages.fields import Rejected
-from scoring.bundle import Manifest, load_bundle
+from scoring.bundle import Bundle, Manifest, load_bundle
 from scoring.filling import describe_unfilled
+from scoring.scorer import Scorer
 from stream.clients import kafka
 from stream.clients.redis import connect, log_in
 from stream.clients.topics import CHECKED, Configs, check_configs, read_configs, retention
@@ -26,6 +27,7 @@ from stream.settings import INPUTS, TOPICS, Settings, Topic
 from stream.state.checkpoint import Checkpoint
 from stream.state.models import Models
 from stream.state.namespace import OLDER_FORMATS, Namespace
+from stream.state.rules import Rules, under
 from stream.tools.dead_letters import check
 
 _PATIENCE = 4.0
@@ -162,7 +164,13 @@ class Doctor:
             if namespace:
                 namespace.check_fits(self._manifest.profile)
             fits = ", and fits the state" if namespace else ""
-            yield Finding("ok", f"Model {self._manifest.id} is whole{fits}.")
+            name = (
+                "Model" if self._manifest.has_model else "There is no model, so rules alone decide. Profile"
+            )
+            yield Finding("ok", f"{name} {self._manifest.id} is whole{fits}.")
+            if namespace and (standing := Rules(namespace).standing()):
+                rules = under(Scorer(self._loaded(namespace, self._manifest)), standing[-1]).rule_set
+                yield Finding("ok", f"Rule set {rules.id or '(empty)'} is in force, and fits.")
             if self._checkpoint and (now := self._checkpoint.time):
                 unfilled = describe_unfilled(self._manifest.profile, self._checkpoint.tracking, now)
                 yield from [Finding("warning", unfilled)] if unfilled else []
@@ -173,6 +181,9 @@ class Doctor:
                     yield Finding(
                         "warning", f"{self._settings.topic(topic)} keeps {describe_span(kept)}. {cure}"
                     )
+
+    def _loaded(self, namespace: Namespace, manifest: Manifest) -> Bundle:
+        return load_bundle(self._bundle) if self._bundle else Models(namespace).bundle(manifest.id)
 
     def _workers(self) -> Findings:
         if not (self._namespace and self._checkpoint):

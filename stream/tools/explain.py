@@ -1,5 +1,7 @@
 """The stored decision on one transaction, with reasons from the values that it was served."""
 
+import math
+
 import msgspec
 
 from features.errors import BadInput, Failure
@@ -47,8 +49,11 @@ def explanation(namespace: Namespace, typed: str) -> Explanation:
         return Explanation(**msgspec.structs.asdict(alert))
     if record.model in store.models.pushed():
         store.models.scorer(record.model)  # A missing secret key must not pass for a closed window.
+    scored_by = (
+        "had no model" if math.isnan(record.score) else f"scored {record.score:.4f} with model {record.model}"
+    )
     raise Failure(
-        f"Transaction {id_} scored {record.score:.4f} with model {record.model}, and was not flagged. "
+        f"Transaction {id_} {scored_by}, and was not flagged. "
         "Its reasons are gone: it was backfilled, or has left the late-identity window "
         "(FRAUDLINE_LATE_WINDOW and FRAUDLINE_LATE_COUNT)."
     )

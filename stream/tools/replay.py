@@ -84,8 +84,13 @@ class Replay:
         self._began: tuple[float, float] | None = None
         self.totals = Replayed()
 
-    def run(self, file: TransactionFile, since: float, progress: Progress) -> Replayed:
-        """With workers running, returns when they have published everything."""
+    def run(
+        self, file: TransactionFile, since: float, progress: Progress, also: Iterable[str] = ()
+    ) -> Replayed:
+        """With workers running, returns when they have published everything.
+
+        `also` names the columns to send though no model could read them.
+        """
         if parts_of_secrets := [name for name in file.profile.definitions.readings if name in file.columns]:
             raise BadInput(
                 f"{file.name} holds secrets as hashes, from which workers cannot take {parts_of_secrets[0]}. "
@@ -99,7 +104,9 @@ class Replay:
         with closing(self._reader):
             self._send_labels(file.labels_beyond(self._feed))
             # Identities and labels go a slice ahead, so that the wait for them is over when it is needed.
-            parts = resumable(file.messages(since, self._pace.slice_rows), lambda: self.totals.transactions)
+            parts = resumable(
+                file.messages(since, self._pace.slice_rows, also), lambda: self.totals.transactions
+            )
             prepared = map(self._announce, parts)
             for current, _ in itertools.pairwise(itertools.chain(prepared, [None])):
                 assert current

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 def serve(settings: Settings, bundle: Bundle | None, start: Start) -> None:
     """Runs until SIGTERM or Ctrl-C, and finishes its batch first.
 
-    With no bundle it follows the promoted one.
+    Unless the bundle has a model, it follows the promoted one.
     """
     # A batch gives up the interpreter at every read and write, and must not wait 5 ms each time for a timer.
     sys.setswitchinterval(0.0002)

@@ -36,24 +36,28 @@ LONGEST_BACKOFF = 5.0
 _FROZEN = 1.5
 _LOOP = "loop"
 """The name under which its outages stand in `Health`."""
-_NO_MODEL = "No model is promoted. Run `fraudline model push BUNDLE --promote`, or serve with --bundle."
+_NO_MODEL = (
+    "No model is promoted. Run `fraudline model push BUNDLE --promote`, or serve with --bundle. "
+    "To start with rules alone, give --profile to either."
+)
 _GATED = "The workers are taking in waiting identities and labels, before any transaction."
 
 
 class Worker:
     def __init__(self, settings: Settings, bundle: Bundle | None, start: Start) -> None:
-        """With no bundle, it follows the promoted one."""
+        """It follows the promoted model unless the bundle has one. One with none serves until a promotion."""
         self.namespace, self.health = Namespace(settings), Health()
         self._producer = OutputProducer(settings)
         self.consumer = BatchConsumer(self.namespace, start, self._producer.confirm)
         self.pipeline: Pipeline | None = None
         self.must_check = threading.Event()
         """Any thread sets it when Kafka was away or a server has changed, which suspends the worker."""
-        self._fixed = Scorer(bundle) if bundle else None
+        self._given = Scorer(bundle) if bundle else None
+        self._fixed = self._given if bundle and bundle.manifest.has_model else None
         self._refused: tuple[str, float] = ("", 0.0)
         self._backoff, self._retry_at, self._follow_at = 0.0, 0.0, 0.0
-        if self._fixed:
-            warm_up(self._fixed)
+        if self._given:
+            warm_up(self._given)
 
     def turn(self, batch: Batch) -> Batch:
         """Handles a batch and fetches the next. Waits out outages, and raises Failure if it cannot go on."""
@@ -96,7 +100,7 @@ class Worker:
 
     def _start(self) -> None:
         log_in(self.namespace.redis)
-        if not (scorer := self._fixed or self._first_promoted()):
+        if not (scorer := self._fixed or self._first_promoted() or self._given):
             ensure_topics(self.namespace.settings)  # Producers can begin meanwhile.
             if self.health.waiting_for != _NO_MODEL:
                 log.warning("%s", _NO_MODEL)
@@ -142,9 +146,11 @@ class Worker:
             self._end_outage()
         if not self._fixed and time.monotonic() >= self._follow_at:
             self._follow(pipeline)
+        if pipeline is self.pipeline:
+            pipeline.follow_rules()
 
     def _open(self, store: Store) -> None:
-        """Restores the lists and promotions before anything is scored, in case Redis has lost them."""
+        """Restores lists, rules and promotions before anything is scored, in case Redis has lost them."""
         Control(self.namespace).catch_up()
         with self.health.long_task("The worker is checking its state in Redis, and migrating it if need be."):
             store.open(lambda *_: None)
@@ -167,7 +173,8 @@ class Worker:
         self.pipeline = Pipeline(scorer, store, self._producer, self.health)
         metrics.MODEL.clear()
         metrics.MODEL.labels(scorer.manifest.id).set(1)
-        log.info("Serving model %s in namespace %s.", scorer.manifest.id, self.namespace.settings.namespace)
+        what = "model %s" if scorer.manifest.has_model else "profile %s, with no model,"
+        log.info(f"Serving {what} in namespace %s.", scorer.manifest.id, self.namespace.settings.namespace)
 
     def _follow(self, pipeline: Pipeline) -> Scorer:
         """Swaps to the promoted model, unless it is unfit. Returns the one that is then served."""
@@ -179,7 +186,7 @@ class Worker:
         if promoted == served or (promoted == refused and now < until):
             return pipeline.scorer
         try:
-            self._claim(scorer := store.models.scorer(promoted))
+            self._claim(scorer := store.with_rules(store.models.scorer(promoted)))
         except BadInput as error:
             self._refused = promoted, now + 60
             log.error("Refused model %s, and still serving %s: %s", promoted, served, error)

@@ -51,10 +51,13 @@ class Maintenance:
         """Apart from `maintain`, so that a slow Kafka does not make the worker look gone."""
         if not (pipeline := self._worker.pipeline):
             return
-        model, partitions = pipeline.scorer.manifest.id, len(self._worker.consumer.assigned)
+        scorer, partitions = pipeline.scorer, len(self._worker.consumer.assigned)
         with suppress(RedisError):  # The worker's own loop reports Redis.
+            now = self._namespace.now()
             self._namespace.announce(
-                WorkerInfo(self._name, model, self._url, partitions, self._namespace.now(), FORMAT)
+                WorkerInfo(
+                    self._name, scorer.manifest.id, self._url, partitions, now, FORMAT, scorer.rule_set.id
+                )
             )
 
     def maintain(self) -> None:

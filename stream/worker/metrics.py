@@ -8,6 +8,12 @@ MESSAGES = Counter("fraudline_messages", "Messages read, stored and answered.", 
 SCORED = Counter("fraudline_scored", "Transactions scored for the first time.")
 REPEATS = Counter("fraudline_repeats", "Transactions that came again, and got their stored output.")
 ALERTS = Counter("fraudline_alerts", "Alerts published.")
+DECISIONS = Counter("fraudline_decisions", "First decisions.", ["action"])
+RULE_MATCHES = Counter(
+    "fraudline_rule_matches",
+    "Matches in first decisions, be they deciding or not.",
+    ["rule", "action", "shadow"],
+)
 REJECTS = Counter("fraudline_rejects", "Dead letters.", ["topic", "cause"])
 LATE_IDENTITIES = Counter("fraudline_late_identities", "Scores revised by an identity that came late.")
 DROPPED_EARLY = Counter(
@@ -31,3 +37,4 @@ DRIFT = Gauge(
 )
 DRIFTED = Gauge("fraudline_drifted", "1 for each check that `model drift` names.", ["column", "check"])
 MODEL = Gauge("fraudline_model", "1 for the model being served.", ["id"])
+RULE_SET = Gauge("fraudline_rule_set", "1 for the rule set in force.", ["id"])

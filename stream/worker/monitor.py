@@ -5,8 +5,12 @@ import math
 import time
 from collections import Counter
 
+import numpy as np
+
 from features.clock import DAY
 from features.families.known_fraud import FEED
+from scoring.decision import Decisions
+from scoring.outputs import ACTIONS
 from scoring.scorer import Scored, Scorer
 from scoring.step import Outcome
 from stream.state.namespace import Namespace
@@ -26,6 +30,14 @@ class Monitor:
         self.drift = DriftWatch(scorer, namespace)
         self._scorer, self._settings, self._health = scorer, namespace.settings, health
         self._warned: dict[str, float] = {}
+        self._decisions = [metrics.DECISIONS.labels(action) for action in ACTIONS]
+        self._matches = [
+            metrics.RULE_MATCHES.labels(rule.name, rule.action, str(rule.shadow).lower())
+            for rule in scorer.rule_set.rules
+        ]
+        metrics.RULE_SET.clear()
+        if scorer.rule_set.rules:
+            metrics.RULE_SET.labels(scorer.rule_set.id).set(1)
 
     def record(self, part: Part, outcome: Outcome) -> None:
         batch, rejects = part.batch, part.rejects(outcome)
@@ -52,7 +64,16 @@ class Monitor:
                 self._warn("reject run", health.faults()[-1], every=60)
         if outcome.scored:
             metrics.SCORED.inc(len(outcome.scored.decisions.scores))
-            self._watch(outcome.scored)
+            self._count(outcome.scored.decisions)
+            if self._scorer.manifest.has_model:
+                self._watch(outcome.scored)
+
+    def _count(self, decisions: Decisions) -> None:
+        counts = np.bincount(decisions.actions, minlength=len(ACTIONS)).tolist()
+        counts += decisions.matches.matched.sum(axis=0).tolist() if decisions.matches else []
+        for counter, count in zip((*self._decisions, *self._matches), counts, strict=True):
+            if count:
+                counter.inc(count)
 
     def _watch(self, scored: Scored) -> None:
         self.drift.add(scored)

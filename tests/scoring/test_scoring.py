@@ -63,7 +63,7 @@ def test_a_later_file_after_its_history_scores_as_one_file_and_its_features_give
         list(csv.reader((tmp_path / name).read_text().splitlines()))
         for name in ("whole.csv", "submission.csv")
     )
-    assert whole[0] == ["TransactionID", "score", "flagged"]
+    assert whole[0] == ["TransactionID", "score", "flagged", "action", "rules"]
     assert submission == [["TransactionID", "isFraud"], *(row[:2] for row in whole[5001:])]
 
     inputs = pd.read_parquet(tmp_path / "inputs.parquet").set_index("TransactionID").to_numpy()

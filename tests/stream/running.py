@@ -57,7 +57,7 @@ def backtest(cli, out, *arguments):
     """What `fraudline score` gives: (score, flagged) by id."""
     cli("score", *arguments, "--out", out)
     with out.open(newline="") as file:
-        return {id_: (float(score), flagged == "1") for id_, score, flagged in list(csv.reader(file))[1:]}
+        return {id_: (float(score), flagged == "1") for id_, score, flagged, *_ in list(csv.reader(file))[1:]}
 
 
 def assert_stream_equals(settings, expected):

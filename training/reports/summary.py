@@ -7,8 +7,9 @@ from tabulate import tabulate
 from features.clock import describe_span
 from scoring.bundle import Manifest
 from training.evaluation.held_out import ALL, BLOCKLIST, NEW, NO_FEED, UNLISTED, Evaluation, Period
-from training.evaluation.metrics import TOP_CLIENTS, Metric, Metrics
+from training.evaluation.metrics import TOP_CLIENTS, Metric, Metrics, Tested
 from training.evaluation.signals import EARNED, SignalWorth
+from training.thresholds import FEWEST_FRAUDS
 
 _TITLES = {
     "auc": "AUC",
@@ -28,6 +29,21 @@ _GROUPS = {ALL: "All rows", NO_FEED: "With no label feed", NEW: "New clients", U
 
 def summary(manifest: Manifest, evaluation: Evaluation) -> str:
     return "\n".join(_lines(manifest, evaluation))
+
+
+def decline_summary(manifest: Manifest, wanted: float, test: Tested) -> str:
+    if (score := manifest.policy.suggested_decline) is None:
+        return (
+            f"On the validation days no score reaches a precision of {wanted:g} with at least "
+            f"{FEWEST_FRAUDS} frauds, so there is none to decline at."
+        )
+    text = f"On the validation days, scores from {score:g} had a precision of at least {wanted:g}."
+    if (declined := test.scores >= score).any() and test.has_both_classes:
+        caught = float(test.is_fraud[declined].sum())
+        precision, recall = caught / test.weight[declined].sum(), caught / test.is_fraud.sum()
+        text += f" On the test days they had {precision:.3f}, and a recall of {recall:.3f}."
+    rule = f'[[rule]]\nname = "near certain"\nwhen = "score >= {score:g}"\naction = "decline"'
+    return f"{text}\nTo decline them, add this to your rules:\n\n{rule}"
 
 
 def signals_summary(signals: Sequence[SignalWorth]) -> str:

@@ -31,7 +31,7 @@ def load(settings, made_up, bundle_path, monkeypatch):
         return backfill.backfill(namespace, scorer, file, FEED, progress, before)
 
     def check():
-        for scored in backtest(scorer, file, FEED, quiet):
+        for scored, _ in backtest(scorer, file, FEED, quiet):
             stored = [namespace.records([id_])[0].score for id_ in scored.observed.rows.ids]
             assert stored == scored.decisions.scores.tolist()
         assert sum(history_counts(namespace)) == 2 * file.count

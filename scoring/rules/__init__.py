@@ -1,0 +1,1 @@
+"""Rules: the file, what each condition means under a profile, and their backtest."""
