@@ -14,6 +14,10 @@ x-http: &http
   FRAUDLINE_HTTP_HOST: 0.0.0.0
   FRAUDLINE_HTTP_PORT: "9100"
 
+# With none, the API makes a token and logs it.
+x-token: &token
+  FRAUDLINE_API_TOKEN: ${FRAUDLINE_API_TOKEN:-}
+
 x-fraudline: &fraudline
   build: .
   init: true
@@ -84,6 +88,14 @@ services:
     environment:
       <<: [*servers, *http]
 
+  api:
+    <<: *fraudline
+    restart: unless-stopped
+    command: [api, --host, 0.0.0.0]
+    ports: ["127.0.0.1:8000:8000"]
+    environment:
+      <<: [*servers, *token]
+
   review:
     <<: *fraudline
     profiles: [review]
@@ -119,6 +131,16 @@ services:
     environment: *demo-servers
     volumes: ["demo:/data"]
     command: [replay, made-up, --bundle, bundle, --from, "73", --rate, "50"]
+    depends_on:
+      demo-worker: { condition: service_healthy }
+
+  demo-api:
+    <<: *fraudline
+    profiles: [demo]
+    command: [api, --host, 0.0.0.0]
+    ports: ["127.0.0.1:8001:8000"]
+    environment:
+      <<: [*demo-servers, *token]
     depends_on:
       demo-worker: { condition: service_healthy }
 

@@ -6,11 +6,11 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import backlog, files, latency, signals, soak, workload
+from benchmarks import backlog, checkout, files, latency, signals, soak, workload
 from benchmarks.running import FRAUDLINE, timed
 from tests.servers.choice import NO_REAL_KAFKA, running_servers
 
-USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals"]
+USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals", "api", "rules"]
 LONG = ["order", "files", "scale", "soak"]
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
@@ -44,6 +44,8 @@ with running_servers() as servers, tempfile.TemporaryDirectory(prefix="fraudline
         "latency": lambda: latency.compare(rows(), bundle(), repeats),
         "start": lambda: latency.start_and_idle(bundle(), repeats),
         "signals": lambda: signals.speed(options.keep or folder, repeats),
+        "api": lambda: checkout.api(options.keep or folder, repeats),
+        "rules": lambda: checkout.rules(rows(), bundle(), count, repeats),
         "order": lambda: signals.order(options.keep or folder),
         "files": lambda: files.compare(folder, options.rows, repeats),
         "scale": lambda: files.scale(folder, options.rows),

@@ -4,12 +4,16 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median
 
 from benchmarks import workload
 from benchmarks.running import PEERS_PYTHON, Contender, environment, namespace, spread, table, worker
+from scoring.bundle import load_bundle
+from scoring.scorer import Scorer
 from stream.state.namespace import Namespace
+from stream.state.rules import Rules
 
 PEER_SECONDS = 8
 
@@ -36,9 +40,17 @@ def floor(inputs, count):
     return Run(count / seconds, 1e6 * cpu / count)
 
 
-def fraudline(inputs, count, bundle):
+@contextmanager
+def _ruled(inputs, bundle, rule_set):
+    with namespace(inputs) as settings:
+        if rule_set:
+            Rules(Namespace(settings)).push(Scorer(load_bundle(bundle), rule_set), "")
+        yield settings
+
+
+def fraudline(inputs, count, bundle, rule_set=None):
     """Timed from the group join, so that identities and labels, which go first, are paid for."""
-    with namespace(inputs) as settings, worker(settings, bundle) as running:
+    with _ruled(inputs, bundle, rule_set) as settings, worker(settings, bundle) as running:
         running.says("Assigned")
         began, cpu, redis = time.perf_counter(), running.cpu(), redis_cpu(settings)
         running.wait(lambda: running.scored() >= count, "every score")

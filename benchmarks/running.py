@@ -56,8 +56,8 @@ def environment(settings: Settings, **more):
 
 
 class Contender:
-    def __init__(self, command, settings: Settings, bundle):
-        self.command, self.settings, self._bundle = command, settings, bundle
+    def __init__(self, command, settings: Settings, bundle, **env):
+        self.command, self.settings, self._bundle, self._env = command, settings, bundle, env
 
     def __enter__(self):
         self._folder = tempfile.TemporaryDirectory()
@@ -66,7 +66,9 @@ class Contender:
             env = environment(
                 self.settings, BUNDLE=str(self._bundle), OMP_NUM_THREADS="1", TMPDIR=self._folder.name
             )
-            self.process = psutil.Popen(self.command, env=env, stdout=log, stderr=subprocess.STDOUT)
+            self.process = psutil.Popen(
+                self.command, env=env | self._env, stdout=log, stderr=subprocess.STDOUT
+            )
         self._reader = kafka.consumer(self.settings)
         self._scores = kafka.partitions(self._reader, [self.settings.topic("scores")])
         return self

@@ -79,7 +79,7 @@ def backtest(
     progress: Progress,
     history: TransactionFile | None = None,
 ) -> Iterator[tuple[Scored, Floats]]:
-    """Each batch with its label column. The earlier transactions of `history` are observed, and not scored."""
+    """Each batch with its label column. The transactions of `history` are observed, and not scored."""
     if history and history.times[-1] > file.times[0]:
         describe = scorer.profile.clock.describe
         raise BadInput(

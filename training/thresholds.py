@@ -8,8 +8,6 @@ from features.rows import Doubles, Floats
 from scoring.decision import Calibration, Policy
 from training.recipe import Recipe
 
-FEWEST_FRAUDS = 10
-
 
 def calibrate(margins: Doubles, is_fraud: Floats, weights: Doubles) -> Calibration:
     """Platt scaling, with his softened targets, so that a few separable rows do not yield certainty."""
@@ -44,14 +42,15 @@ def choose_policy(
 
 
 def score_for_precision(scores: Doubles, is_fraud: Floats, weights: Doubles, wanted: float) -> float | None:
-    """The lowest score of 3 decimals from which on the rows are that precise, if enough frauds show it."""
+    """The lowest score of 3 decimals from which on the rows are that precise, with a margin for chance."""
     steps = np.minimum((scores * 1000 + 1e-7).astype(np.int64), 999)
-    frauds, rows = (
-        np.bincount(steps, own, 1000)[::-1].cumsum()[::-1] for own in (weights * is_fraud, weights)
+    counts, frauds, weight = (
+        np.bincount(steps, own, 1000)[::-1].cumsum()[::-1] for own in (None, weights * is_fraud, weights)
     )
+    # The lowest of many tries would be a lucky one, so it must clear the mark by a standard error.
+    margin = np.sqrt(wanted * (1 - wanted) / np.maximum(counts, 1))
     # A step that adds only honest rows gains nothing, though the precision may still hold there.
-    adds_fraud = np.bincount(steps, is_fraud, 1000) > 0
-    fit = np.flatnonzero(adds_fraud & (frauds >= FEWEST_FRAUDS) & (frauds >= wanted * rows))
+    fit = np.flatnonzero((np.bincount(steps, is_fraud, 1000) > 0) & (frauds >= (wanted + margin) * weight))
     return int(fit[0]) / 1000 if len(fit) else None
 
 

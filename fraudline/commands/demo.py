@@ -12,7 +12,7 @@ def demo(
     ] = None,
     identity: Identity = None,
     profile: ProfilePath = None,
-    once: Annotated[bool, Option("--once", help="Run at full speed, with no desk, and exit.")] = False,
+    once: Annotated[bool, Option("--once", help="Run at full speed, with no desk or API, and exit.")] = False,
     shop: Shop = False,
 ) -> None:
     """Train, backfill, serve and replay on embedded servers."""

@@ -104,6 +104,7 @@ def draft_signals(
                 f"new {plural(payer.noun)} on one {key.noun}",
                 f"One {key.noun} tries many {plural(payer.noun)} never seen before, and few others.",
                 week.new,
+                plural(key.noun),
                 f"{week.share} >= 0.9",
                 "decline" if key.is_device else "review",
             )
@@ -114,7 +115,9 @@ def draft_signals(
         if key is hubs[0]:
             why = f"Card testing brings a rush of {plural(payer.noun)} that were never seen. So does a sale."
             name = f"rush of new {plural(payer.noun)} at one {key.noun}"
-            draft.starters.append(Starter(name, why, minutes.new, f"{minutes.share} >= 0.9", at_hub=True))
+            draft.starters.append(
+                Starter(name, why, minutes.new, plural(key.noun), f"{minutes.share} >= 0.9", at_hub=True)
+            )
             draft.signal(
                 f"odd_{key.place}_14d",
                 "its frauds may be stolen cards'",
@@ -194,7 +197,7 @@ def _spending(draft: _Draft, payer: _Key, paid: str, is_odd: str) -> None:
         for window in ("1h", "1d")
     )
     why = f"A thief pays again and again, before the {payer.noun} is stopped."
-    draft.starters.append(Starter(f"burst on one {payer.noun}", why, hourly))
+    draft.starters.append(Starter(f"burst on one {payer.noun}", why, hourly, plural(payer.noun)))
     for window in ("1h", "1d"):
         draft.signal(
             f"mean_of_{payer.noun}_{window}", "what it has paid lately", by, mean=paid, within=window

@@ -10,6 +10,8 @@ class Starter:
     why: str
     signal: str
     """The rule matches where this passes the limit."""
+    keys: str
+    """What its signal is counted by, such as "devices"."""
     provided: str | None = None
     """A further condition."""
     action: Literal["review", "decline"] = "review"

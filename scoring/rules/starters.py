@@ -25,7 +25,7 @@ _MOST_STOPPED = 0.02
 """A rule that matches a greater share of the file starts in shadow."""
 
 _HEAD = """\
-# Starter rules, with limits from the {count:,} payments of {name}. The first rule that matches decides.
+# Starter rules, with limits from {count:,} payments. The first rule that matches decides.
 # See what they would have done with `fraudline rules test`. `fraudline rules push` puts them in force.
 """
 _TAIL = """
@@ -49,7 +49,7 @@ class _Traffic:
 def starter_rules(file: TransactionFile, starters: Sequence[Starter], progress: Progress) -> str:
     """A rules file, as commented TOML."""
     traffic = _read(file, starters, progress) if starters else []
-    head = _HEAD.format(count=file.count, name=quoted(file.name))
+    head = _HEAD.format(count=file.count)
     return head + "".join(map(_rule_text, starters, traffic)) + _TAIL
 
 
@@ -78,7 +78,7 @@ def _rule_text(starter: Starter, traffic: _Traffic) -> str:
     else:
         distinct, places = np.unique(keys[known], return_inverse=True)
         np.maximum.at(peaks := np.zeros(len(distinct), np.float32), places, values[known])
-        usual, basis = np.quantile(peaks, _OF_KEYS), f"{_OF_KEYS:.0%} of its keys never passed"
+        usual, basis = np.quantile(peaks, _OF_KEYS), f"{_OF_KEYS:.0%} of {starter.keys} never passed"
     limit = max(int(usual), _LEAST_LIMIT)
     share = ((values > limit) & np.concatenate(traffic.provided)).mean()
     when = " AND ".join(filter(None, [f"{starter.signal} > {limit}", starter.provided]))

@@ -47,7 +47,7 @@ class Backend:
         self._reader: PaymentReader | None = None
         self._has_begun = False
         self._obstacles = {"profile": "The API is starting.", "outputs": "The API is connecting to Kafka."}
-        self._stopping = threading.Event()
+        self._started, self._stopping = threading.Event(), threading.Event()
         jobs = {
             "profile": self._follow_profile,
             "topics": self._watch_topics,
@@ -67,8 +67,10 @@ class Backend:
         return list(dict.fromkeys(list(self._obstacles.values())))
 
     def start(self) -> None:
+        """Returns once payments can be taken, or it is known why not."""
         for thread in self._threads:
             thread.start()
+        self._started.wait(kafka.TIMEOUT)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -114,6 +116,8 @@ class Backend:
         elif self._obstacles.get(name) != obstacle:
             self._obstacles[name] = obstacle
             log.warning("%s", obstacle)
+        if self.reader or obstacle not in (None, _NO_WORKER):
+            self._started.set()
 
     def _follow_profile(self) -> None:
         """Whatever Redis loses, the last reader stays."""

@@ -39,24 +39,26 @@ def serve_api(
     """Runs until SIGTERM or Ctrl-C, and answers the waiting requests first."""
     # A thread that has a decision must not wait 5 ms for the interpreter.
     sys.setswitchinterval(0.0005)
+    log.addFilter(_is_our_fault)
 
     async def run() -> None:
         checkout, stopping = Checkout(namespace, deadline, fallback), asyncio.Event()
         runner = web.AppRunner(
             _Routes(checkout, token).application(),
             access_log=None,
+            logger=log,
             auto_decompress=False,
             shutdown_timeout=deadline + 1,
         )
         await runner.setup()
+        checkout.backend.start()
+        collect_garbage_less()
         try:
             await web.TCPSite(runner, host, port, backlog=1024).start()
         except OSError as error:
             raise Failure(f"Cannot listen on {host} port {port}: {error.strerror}.") from None
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        checkout.backend.start()
-        collect_garbage_less()
         log.info(
             "The API is at http://%s:%d/v1/decisions.",
             f"[{host}]" if ":" in host else host,
@@ -68,6 +70,11 @@ def serve_api(
         log.info("Stopped.")
 
     asyncio.run(run())
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with its bytes, which may hold the token or a card."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 class _Routes:

@@ -9,7 +9,6 @@ from scoring.bundle import Manifest
 from training.evaluation.held_out import ALL, BLOCKLIST, NEW, NO_FEED, UNLISTED, Evaluation, Period
 from training.evaluation.metrics import TOP_CLIENTS, Metric, Metrics, Tested
 from training.evaluation.signals import EARNED, SignalWorth
-from training.thresholds import FEWEST_FRAUDS
 
 _TITLES = {
     "auc": "AUC",
@@ -33,10 +32,7 @@ def summary(manifest: Manifest, evaluation: Evaluation) -> str:
 
 def decline_summary(manifest: Manifest, wanted: float, test: Tested) -> str:
     if (score := manifest.policy.suggested_decline) is None:
-        return (
-            f"On the validation days no score reaches a precision of {wanted:g} with at least "
-            f"{FEWEST_FRAUDS} frauds, so there is none to decline at."
-        )
+        return f"The validation days show no score from which the precision is safely {wanted:g} or more."
     text = f"On the validation days, scores from {score:g} had a precision of at least {wanted:g}."
     if (declined := test.scores >= score).any() and test.has_both_classes:
         caught = float(test.is_fraud[declined].sum())
