@@ -22,6 +22,7 @@ RATES = (100, 150, 200, 300, 400, 500, 700, 1000, 1400, 2000, 2800)
 P99 = 50
 WARM_UP, SECONDS = 1, 5
 _CONNECTIONS = 200
+_HEAD = b"POST /v1/decisions HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer bench\r\nContent-Length: %d\r\n\r\n"
 
 
 class _Caller(asyncio.Protocol):
@@ -64,8 +65,7 @@ async def _delays(port, bodies, rate):
         while (caller := await idle.get()).transport.is_closing():
             idle.put_nowait((await loop.create_connection(lambda: _Caller(answered), LOOPBACK, port))[1])
         caller.request = number
-        head = f"POST /v1/decisions HTTP/1.1\r\nHost: bench\r\nAuthorization: Bearer bench\r\nContent-Length: {len(body)}"
-        caller.transport.write(f"{head}\r\n\r\n".encode() + body)
+        caller.transport.write(_HEAD % len(body) + body)
     while len(delays) < len(bodies):
         await asyncio.sleep(0.01)
     for caller in callers:
@@ -133,7 +133,7 @@ def api(folder, repeats):
 
 
 def hundred_rules(frame, columns):
-    """Each has three conditions: on a number's far tail, on a category or the amount, and on history or the score."""
+    """Each asks for a number's far tail, a category or an amount, and something of the past or the score."""
     others = [
         "ProductCD IN ('C', 'S')",
         "TransactionAmt > 150",

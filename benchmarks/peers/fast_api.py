@@ -1,7 +1,7 @@
 """A checkout service the usual way: FastAPI on uvicorn, with Redis and XGBoost for each request.
 
 It has the worker's model and signals. It keeps no record in Kafka, and does not guard against counting twice.
-Its work is CPU and calls to a local Redis, so it is quickest on the event loop, with one process for each core.
+Its work is CPU and a local Redis, so it runs on the event loop, with one process for each core.
 """
 
 import os
