@@ -20,14 +20,14 @@ from stream.settings import INPUTS
 from stream.state.checkpoint import Checkpoint
 from stream.state.namespace import Namespace
 from stream.state.offsets import Offsets
-from stream.worker.merge import BUFFER_BYTES, Batch, Merge, size_of
+from stream.worker.merge import Batch, Merge, size_of
 from stream.worker.positions import Position, Start, find_positions
 
 log = logging.getLogger(__name__)
 
 _COMMIT_EVERY = 0.5
 _SLICE = 128
-"""Messages taken at once. Each may have a megabyte."""
+"""The most messages taken at once. Each may have a megabyte."""
 _GROUP = {
     # Only the classic protocol lets a client choose a session short enough to move partitions in seconds.
     "group.protocol": "classic",
@@ -73,6 +73,7 @@ class BatchConsumer:
         self.ends: Mapping[Partition, int] = {}
         """What the partitions are known to hold. Any thread may replace it with fresher news."""
         self._merge, self._paused = Merge({}, self._topics), set[Partition]()
+        self._batch = Batch()
         self._epochs: dict[Partition, int] = {}
         self._lost_kafka = False
         self._backlog: dict[Partition, int] = {}
@@ -88,8 +89,10 @@ class BatchConsumer:
     def fetch(self) -> Batch:
         """Waits a moment for messages that are next in order. The batch may be empty.
 
+        Empties the batch before it, which Faust would keep in memory until this one has been delivered.
         Raises KafkaException for an error that Kafka reports among the messages.
         """
+        self._batch.clear()
         deadline = time.monotonic() + (0.25 if self.state is WorkerState.RUNNING and not self._gate else 0.02)
         wait = 0.0 if self._merge.has_waiting else deadline - time.monotonic()
         while True:
@@ -97,7 +100,7 @@ class BatchConsumer:
             # After a rebalance inside the poll, what was fetched before it is read again.
             if self.state is not WorkerState.RUNNING:
                 return Batch()
-            batch = self._merge.take(self._settings.batch_size, self.ends)
+            batch = self._batch = self._merge.take(self._settings.batch_size, self.ends)
             self._pause_only(self._merge.full)
             if batch.spans or (wait := deadline - time.monotonic()) <= 0:
                 return batch
@@ -105,8 +108,10 @@ class BatchConsumer:
     def _receive(self, wait: float) -> None:
         """Waits for one message, then takes what else has come, up to a bound on memory."""
         fetched: defaultdict[Partition, list[Message]] = defaultdict(list)
-        ends, size = {}, 0
-        messages = self._consume(1, max(wait, 0))
+        ends, room, asked = {}, self._merge.room, 1
+        # A call frees what a pause has made stale only as it returns. If it waited, a second fetch would be
+        # unpacked beside the stale one.
+        messages = self._consume(asked, 0) or (self._consume(asked, wait) if wait > 0 else [])
         while messages:
             for message in messages:
                 if (error := message.error()) is None:
@@ -115,9 +120,10 @@ class BatchConsumer:
                     ends[kafka.partition_of(message)] = message.offset() or 0
                 else:
                     raise _failure_of(error)
-            size += size_of(messages)
-            more = size < BUFFER_BYTES // 2 and (len(messages) in (1, _SLICE))
-            messages = self._consume(_SLICE, 0) if more else []
+            room -= (size := size_of(messages))
+            # As many as would fit, if they are as large as these.
+            asked = min(room * asked // size, _SLICE) if len(messages) == asked else 0
+            messages = self._consume(asked, 0) if asked > 0 else []
         if self._lost_kafka or any(self._has_new_leader(p, own[-1]) for p, own in fetched.items()):
             self._lost_kafka = False
             self.suspend()  # The log may have been cut, which `resume` finds out.

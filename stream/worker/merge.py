@@ -34,6 +34,9 @@ class Batch:
     def __len__(self) -> int:
         return sum(map(len, self.messages.values()))
 
+    def clear(self) -> None:
+        self.messages, self.sent, self.spans, self.lasts = {topic: [] for topic in INPUTS}, [], {}, {}
+
 
 def size_of(messages: Sequence[Message]) -> int:
     return sum(map(len, messages)) + _MESSAGE_OVERHEAD * len(messages)
@@ -99,6 +102,15 @@ class Merge:
     @property
     def has_waiting(self) -> bool:
         return bool(self._waiting)
+
+    @property
+    def room(self) -> int:
+        """How many bytes to add at once.
+
+        They may all be of one partition and pass its share, so there is less room once several have done so.
+        """
+        held = sum(buffer.size for buffer in self._waiting.values())
+        return max(min(2 * BUFFER_BYTES - held, BUFFER_BYTES // 2), _LEAST_SHARE)
 
     def add(self, partition: Partition, messages: list[Message]) -> None:
         buffer = self._waiting[partition] = self._buffers[partition]
