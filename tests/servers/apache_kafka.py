@@ -14,6 +14,9 @@ from stream.embedded.process import LOOPBACK, ServerProcess, free_ports
 POM = Path(__file__).with_name("pom.xml")
 JARS = Path(__file__).parents[2] / ".cache" / f"kafka-{zlib.crc32(POM.read_bytes()):08x}"
 
+_BRIEF = ("-XX:TieredStopAtLevel=1", "-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote")
+"""For a JVM that ends before its optimising compiler would have paid for itself."""
+
 
 def can_run() -> bool:
     """Whether Java 17 or later is here, with the jars or Maven to fetch them."""
@@ -46,14 +49,16 @@ def java(*arguments: str) -> list[str]:
 class KafkaServer(ServerProcess):
     """`properties` go over the defaults, and may hold {port} and {controller_port}.
 
-    `format_arguments` go to Kafka's storage tool, as --add-scram does.
+    `format_arguments` go to Kafka's storage tool, as --add-scram does. A `brief` broker starts sooner
+    and never reaches its full speed, so it suits tests and not benchmarks.
     """
 
-    def __init__(self, folder: Path, properties=None, format_arguments=()):
+    def __init__(self, folder: Path, properties=None, format_arguments=(), brief=False):
         port, controller_port = free_ports(2)
         self.address = f"{LOOPBACK}:{port}"
         config = folder.absolute() / "server.properties"
-        super().__init__("Apache Kafka", java("kafka.Kafka", str(config)), folder, port)
+        command = java(*(_BRIEF if brief else ()), "kafka.Kafka", str(config))
+        super().__init__("Apache Kafka", command, folder, port)
         properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -78,7 +83,8 @@ class KafkaServer(ServerProcess):
             text.replace("{port}", str(port)).replace("{controller_port}", str(controller_port))
         )
         cluster = "ZnJhdWRsaW5lLXRlc3RlZA"  # Any 16 bytes in base64.
-        _run(java("kafka.tools.StorageTool", "format", "-t", cluster, "-c", str(config), *format_arguments))
+        arguments = "format", "-t", cluster, "-c", str(config), *format_arguments
+        _run(java(*_BRIEF, "kafka.tools.StorageTool", *arguments))
 
     def stop(self) -> None:
         """A clean shutdown."""

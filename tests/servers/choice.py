@@ -47,7 +47,8 @@ def choose() -> str:
 
 
 @contextmanager
-def running_servers(kind: str | None = None) -> Iterator[Servers]:
+def running_servers(kind: str | None = None, brief: bool = False) -> Iterator[Servers]:
+    """`brief` is for `KafkaServer`."""
     kind = kind or choose()
     with unwinding_on_signals(), ExitStack() as stack:
         if kind == "embedded":
@@ -60,6 +61,6 @@ def running_servers(kind: str | None = None) -> Iterator[Servers]:
             kafka, redis = stack.enter_context(containers.containers())
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraudline-")))
-            kafka = stack.enter_context(apache_kafka.KafkaServer(folder / "kafka")).address
+            kafka = stack.enter_context(apache_kafka.KafkaServer(folder / "kafka", brief=brief)).address
             redis = stack.enter_context(RedisServer(folder / "redis")).url
         yield Servers(kafka, redis, True, {"FRAUDLINE_KAFKA": kafka, "FRAUDLINE_REDIS": redis})
