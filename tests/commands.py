@@ -31,14 +31,17 @@ def run(*args, check=True, env=None, timeout=300, **options):
 
 
 class Spawned(subprocess.Popen):
-    """A command in the background. `out` and `err` are the paths of the files that it writes to."""
+    """A command in the background. `out` and `err` are the paths of the files that it writes to.
+
+    Its temporary files go in `folder` too, as it may be killed before it removes them.
+    """
 
     def __init__(self, args, env, folder, **options):
         self.out, self.err = folder / "stdout", folder / "stderr"
         with self.out.open("wb") as out, self.err.open("wb") as err:
             super().__init__(
                 _command(args),
-                env=_environment({"PYTHONUNBUFFERED": 1, **env}),
+                env=_environment({"PYTHONUNBUFFERED": 1, "TMPDIR": folder, **env}),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
