@@ -15,7 +15,7 @@ demo: .venv/.product
 	exec $(BIN)/fraudline demo $(ARGS)
 
 test: .venv/.dev
-	exec $(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	exec $(BIN)/pytest --numprocesses 4 --dist loadfile $(ARGS)
 
 test-installs: .venv/.dev
 	exec $(BIN)/python -m tests.installs $(ARGS)

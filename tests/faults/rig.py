@@ -17,6 +17,7 @@ from stream.settings import INPUTS, Settings
 from stream.state.namespace import Namespace
 from tests import commands
 from tests.faults.ledger import Ledger
+from tests.stream.in_process import run
 from tests.stream.running import page
 from tests.waiting import wait_for
 
@@ -35,7 +36,7 @@ class Rig:
             "FRAUDLINE_KAFKA": broker.address,
             "FRAUDLINE_REDIS": self.server.url,
             "FRAUDLINE_NAMESPACE": name,
-            "OMP_NUM_THREADS": 1,
+            "OMP_NUM_THREADS": "1",
         }
         self.settings = Settings(kafka=broker.address, redis=self.server.url, namespace=name, partitions=4)
         self.namespace, self.admin = Namespace(self.settings), kafka.admin(self.settings)
@@ -88,8 +89,7 @@ class Rig:
             assert worker.wait(PATIENCE) == 0
 
     def backfill(self, last_day):
-        bundle = self.traffic.bundle
-        commands.run("backfill", self.traffic.folder, "--bundle", bundle, "--until", last_day, env=self.env)
+        run(self.env, "backfill", self.traffic.folder, "--bundle", self.traffic.bundle, "--until", last_day)
 
     def next_stretch(self, days=5):
         self._day += days

@@ -1,7 +1,9 @@
 """Made-up payments cut into stretches of time, with what the backtest says of each."""
 
 import random
+import tempfile
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -10,7 +12,7 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from features.profile import BUILT_IN
-from tests import commands
+from tests.stream.in_process import run
 from tests.stream.running import backtest
 from training.synth.files import synthesize
 
@@ -93,7 +95,8 @@ class Traffic:
             csv.read_csv(folder / f"train_{name}.csv", convert_options=options)
             for name in ("transaction", "identity")
         ]
-        expected = backtest(commands.run, folder / "scores.csv", folder, "--bundle", bundle)
+        with tempfile.TemporaryDirectory() as own:
+            expected = backtest(partial(run, {}), Path(own, "scores.csv"), folder, "--bundle", bundle)
         return cls(folder, bundle, *tables, expected)
 
     @property

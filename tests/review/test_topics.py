@@ -37,14 +37,6 @@ def start(spawn, database):
     return lambda *options: spawn("review", "--port", "0", "--database", database.path, *options)
 
 
-@pytest.fixture
-def dead_address():
-    """A port of the test's own on which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
-
-
 def test_kill_9_loses_and_doubles_nothing(settings, database, start):
     publish(settings, *(alert(n, n % 50, amount=2) for n in range(6000)))
     first = start()
@@ -62,7 +54,7 @@ def test_kill_9_loses_and_doubles_nothing(settings, database, start):
 def test_a_verdict_given_while_kafka_is_down_is_sent_while_redis_is(settings, database, start, dead_address):
     store(database, alert(1, "a"), alert("x-2", "a"))
     Namespace(settings).claim(load_profile())
-    first = start("--kafka", dead_address)
+    first = start("--kafka", dead_address())
     ana = Visitor(address_of(first), "Ana")
     ana.judge(1, "fraud", 1)
     ana.judge(1, "fraud", "x-2")
@@ -73,7 +65,7 @@ def test_a_verdict_given_while_kafka_is_down_is_sent_while_redis_is(settings, da
     first.wait()
 
     partitions = ensure_topics(settings)["labels"]
-    ana = Visitor(address_of(start("--redis", f"redis://{dead_address}")), "Ana")
+    ana = Visitor(address_of(start("--redis", f"redis://{dead_address()}")), "Ana")
     with closing(consumer(settings)) as reader:
         reader.assign(
             [TopicPartition(settings.topic("labels"), p, OFFSET_BEGINNING) for p in range(partitions)]

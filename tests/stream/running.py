@@ -5,6 +5,7 @@ import json
 import re
 import urllib.error
 import urllib.request
+from contextlib import closing
 
 import pytest
 
@@ -48,6 +49,19 @@ def published(settings, topic):
     return [json.loads(message.value()) for message in messages(settings, topic)]
 
 
+def await_ids(settings, topic, ids, seconds=120):
+    """Follows an output topic until it has each of these ids."""
+    missing = set(ids)
+    with closing(read_topic(settings, topic, follow=True)) as batches:
+
+        def all_came():
+            while missing and (batch := next(batches)):
+                missing.difference_update(str(json.loads(message.value())["id"]) for message in batch)
+            return not missing
+
+        wait_for(all_came, f"every id in {topic}", seconds)
+
+
 def latest(outputs):
     """Each id's highest revision."""
     return {str(output["id"]): output for output in sorted(outputs, key=lambda output: output["revision"])}
@@ -63,8 +77,8 @@ def backtest(cli, out, *arguments):
 def assert_stream_equals(settings, expected):
     """Waits for a score for every id. Each is the backtest's, and the alerts are exactly the flagged ones."""
     flagged = {id_ for id_, (_, flag) in expected.items() if flag}
-    wait_for(lambda: latest(published(settings, "scores")).keys() >= expected.keys(), "every score", 120)
-    wait_for(lambda: latest(published(settings, "alerts")).keys() >= flagged, "every alert", 30)
+    await_ids(settings, "scores", expected)
+    await_ids(settings, "alerts", flagged, 30)
     scores = latest(published(settings, "scores"))
     assert {id_: output["score"] for id_, output in scores.items()} == pytest.approx(
         {id_: score for id_, (score, _) in expected.items()}, abs=1e-6

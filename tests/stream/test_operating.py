@@ -15,7 +15,6 @@ from confluent_kafka import TopicPartition
 
 from stream.clients import kafka
 from stream.clients.topics import ensure_topics
-from stream.embedded.process import free_ports
 from stream.embedded.servers import RedisServer
 from stream.settings import Settings
 from stream.state.checkpoint import offset_field
@@ -147,8 +146,8 @@ def test_state_of_an_unknown_format_is_refused_and_left_alone(settings, cli, bun
     assert re.search("problem state: .*version 99", findings(settings))
 
 
-def test_doctor_names_absent_servers_and_no_password(cli, bundle_path):
-    broker, store = (f"127.0.0.1:{port}" for port in free_ports(2))
+def test_doctor_names_absent_servers_and_no_password(cli, bundle_path, dead_address):
+    broker, store = dead_address(), dead_address()
     servers = "--kafka", broker, "--redis", f"redis://:hunter2@{store}"
     done = cli("doctor", "--bundle", bundle_path, *servers, check=False)
     assert done.returncode == 1 and "hunter2" not in done.stdout + done.stderr

@@ -2,6 +2,7 @@ import msgspec
 import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
 
 from features.clock import DAY
 from features.errors import BadInput
@@ -40,7 +41,8 @@ def test_figures_are_those_of_the_sealed_bundle(frame, trained, tmp_path):
 
 
 def test_the_same_file_gives_the_same_bundle(frame, trained, tmp_path):
-    assert trained_on(frame, tmp_path, train_until=40).bundle.files == trained.bundle.files
+    with threadpool_limits(2, "openmp"):  # The other tests have one thread.
+        assert trained_on(frame, tmp_path, train_until=40).bundle.files == trained.bundle.files
 
 
 @pytest.mark.parametrize("choices", [{}, {"encoding": "target", "test_from": 41}, {"train_until": 6}])

@@ -41,24 +41,25 @@ def client_of(server, password="data"):
     return connect(f"redis://:{password}@127.0.0.1:{server.port}")
 
 
-def address_of(sentinel):
-    """Its first Sentinel is down."""
-    hosts = f"127.0.0.1:{free_ports(1)[0]},127.0.0.1:{sentinel.port}"
+@pytest.fixture
+def sentinels(watched, dead_address):
+    """Their address. The first is down."""
+    hosts = f"{dead_address()},127.0.0.1:{watched[-1].port}"
     return f"redis+sentinel://:data@{hosts}/main/2?sentinel_password=watch"
 
 
 @pytest.mark.real_kafka
 def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
-    watched, settings, spawn, cli, made_up, bundle_path, tmp_path
+    watched, sentinels, settings, spawn, command, made_up, bundle_path, tmp_path
 ):
-    primary, replica, sentinel = watched
-    settings = settings.model_copy(update={"redis": address_of(sentinel)})
+    primary, replica, _ = watched
+    settings = settings.model_copy(update={"redis": sentinels})
     env, namespace, unlabelled = (
         {"FRAUDLINE_REDIS": settings.redis},
         Namespace(settings),
         ("--label-delay", "none"),
     )
-    expected = backtest(cli, tmp_path / "scores.csv", made_up, "--bundle", bundle_path, *unlabelled)
+    expected = backtest(command, tmp_path / "scores.csv", made_up, "--bundle", bundle_path, *unlabelled)
     workers = start_workers(spawn, settings, "--bundle", bundle_path, count=2, env=env)
     replay = spawn("replay", made_up, "--rate", "1000", *unlabelled, env=env)
 
@@ -87,17 +88,17 @@ def test_a_failover_that_loses_writes_loses_no_event_and_counts_none_twice(
     assert sum(history_counts(namespace)) == len(expected) * len(profile.history_keys)
 
 
-def test_a_wrong_sentinel_address_names_its_fault(watched):
+def test_a_wrong_sentinel_address_names_its_fault(watched, sentinels):
     *_, sentinel = watched
     for address, words in {
-        address_of(sentinel).replace("=watch", "=guess"): "Check sentinel_password",
-        address_of(sentinel).replace(":data", ":guess"): "Check the user and password",
+        sentinels.replace("=watch", "=guess"): "Check sentinel_password",
+        sentinels.replace(":data", ":guess"): "Check the user and password",
         f"redis://:watch@127.0.0.1:{sentinel.port}": "it is a Sentinel's",
     }.items():
         with pytest.raises(BadInput, match=words):
             log_in(connect(address))
     with pytest.raises(RedisError) as raised:
-        log_in(connect(address_of(sentinel).replace("/main", "/other")))
+        log_in(connect(sentinels.replace("/main", "/other")))
     assert "no Sentinel answers with a working primary" in describe_failure(raised.value)
 
 

@@ -68,7 +68,7 @@ def broker(certificate, tmp_path_factory):
         "default.replication.factor": 2,
     }
     scram = ["--add-scram", f'SCRAM-SHA-512=[name=fraudline,password="{PASSWORD}"]']
-    with apache_kafka.KafkaServer(folder, properties, scram) as server:
+    with apache_kafka.KafkaServer(folder, properties, scram, brief=True) as server:
         yield server
 
 
@@ -167,7 +167,9 @@ def test_everything_works_over_sasl_and_tls_with_the_listed_rights(
     assert connect(re.sub("//.*@", "//:root@", settings.redis)).acl_log() == []
 
 
-def test_reset_keeps_the_input_topics_while_kafka_hides_who_reads_them(settings, as_admin, admin, grant, cli):
+def test_reset_keeps_the_input_topics_while_kafka_hides_who_reads_them(
+    settings, as_admin, admin, grant, command
+):
     inputs = {f"fraud.{topic}" for topic in INPUTS}
 
     def existing():
@@ -179,7 +181,7 @@ def test_reset_keeps_the_input_topics_while_kafka_hides_who_reads_them(settings,
         for made in admin.create_topics([NewTopic(name, 2, 1) for name in every - existing()]).values():
             made.result()
         wait_for(lambda: existing() == every, "the topics")
-        return cli("reset", "--yes", *flags).stdout, existing()
+        return command("reset", "--yes", *flags), existing()
 
     for operation in "READ", "DELETE":
         grant("TOPIC", "fraud.", operation), grant("GROUP", "fraud", operation)

@@ -26,11 +26,6 @@ pytestmark = pytest.mark.real_kafka
 DOCS = Path(__file__).parents[3] / "docs/models.md"
 
 
-@pytest.fixture
-def command(namespace_env):
-    return partial(run, namespace_env)
-
-
 @pytest.fixture(scope="module")
 def small_bundle(made_up, tmp_path_factory):
     path = tmp_path_factory.mktemp("small") / "bundle"

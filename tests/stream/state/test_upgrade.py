@@ -35,7 +35,7 @@ def differing(scores, expected):
 
 
 def test_a_released_bundle_and_namespace_go_on_serving(
-    settings, namespace_env, spawn, cli, made_up, tmp_path, monkeypatch
+    settings, namespace_env, spawn, cli, command, made_up, tmp_path, monkeypatch
 ):
     old, bundle, space = released_folder(), tmp_path / "bundle", Namespace(settings)
     with (made_up / "train_transaction.csv").open() as file:
@@ -73,10 +73,10 @@ def test_a_released_bundle_and_namespace_go_on_serving(
     assert "is up to date" in run(namespace_env, "migrate")
     assert space.redis.zrange(space.keys.waiting, 0, -1) == [space.keys.named("t:never").encode()]
 
-    cli("replay", made_up, "--from", 61)
+    command("replay", made_up, "--from", 61)
     later = {row["TransactionID"] for row in rows[len(early) :]}
     scores = {id_: out["score"] for id_, out in latest(published(settings, "scores")).items() if id_ in later}
-    now = backtest(cli, tmp_path / "now.csv", made_up, "--bundle", bundle)
+    now = backtest(command, tmp_path / "now.csv", made_up, "--bundle", bundle)
     then = backtest(lambda *args: cli(*args, cwd=old), tmp_path / "then.csv", made_up, "--bundle", bundle)
     assert (scores.keys(), differing(scores, now)) == (later, 0)
     # A mean may differ from the release's in its last bit, and a tree may split exactly there.

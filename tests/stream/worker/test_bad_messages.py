@@ -40,7 +40,7 @@ def await_letters(settings, count):
 
 
 def test_ten_thousand_bad_messages_stop_nothing_and_change_no_score(
-    settings, spawn, cli, made_up, bundle_path, tmp_path
+    settings, spawn, cli, command, made_up, bundle_path, tmp_path
 ):
     chance = random.Random(4)
     rows = {
@@ -66,7 +66,7 @@ def test_ten_thousand_bad_messages_stop_nothing_and_change_no_score(
     (worker,) = start_workers(spawn, settings, "--bundle", bundle_path)
 
     arguments = made_up, "--bundle", bundle_path, "--label-delay", "none"
-    assert_stream_equals(settings, backtest(cli, tmp_path / "scores.csv", *arguments))
+    assert_stream_equals(settings, backtest(command, tmp_path / "scores.csv", *arguments))
     expected = {
         (message.topic(), message.partition(), message.offset()): (cause, message.key(), value)
         for message, (_, _, value, cause) in zip(delivered, traffic, strict=True)
@@ -91,12 +91,12 @@ def test_ten_thousand_bad_messages_stop_nothing_and_change_no_score(
         )
 
     wait_for(lambda: counted() == len(expected), "the metric to count every reject")
-    table = re.findall(r"^ *([\d,]+)  (\S+) +(\S+)", cli("dead-letters").stdout, re.M)
+    table = re.findall(r"^ *([\d,]+)  (\S+) +(\S+)", command("dead-letters"), re.M)
     assert {(cause, topic): int(count.replace(",", "")) for count, cause, topic in table} == Counter(
         (cause, topic) for (topic, _, _), (cause, _, _) in expected.items()
     )
 
-    cli("dead-letters", "export", "--out", tmp_path / "letters.jsonl")
+    command("dead-letters", "export", "--out", tmp_path / "letters.jsonl")
     exported = Counter(value for _, value in read_lines(tmp_path / "letters.jsonl", settings).values())
     assert exported == Counter(value for _, _, value in expected.values())
 

@@ -63,27 +63,28 @@ def fill(settings, folder, delay):
     return reports
 
 
-def drain(settings, spawn, cli, folder, bundle, tmp_path, *options):
+def drain(settings, spawn, command, folder, bundle, tmp_path, *options):
     with (labels := tmp_path / "labels.csv").open("w", newline="") as file:
         writer = csv.DictWriter(file, [ID, LABEL, "reported_at"])
         writer.writeheader()
         writer.writerows(fill(settings, folder, DAY))
-    expected = backtest(cli, tmp_path / "scores.csv", folder, "--bundle", bundle, "--labels", labels)
+    expected = backtest(command, tmp_path / "scores.csv", folder, "--bundle", bundle, "--labels", labels)
     start_workers(spawn, settings, "--bundle", bundle, *options)
     assert_stream_equals(settings, expected)
 
 
 @pytest.mark.parametrize("batch_size", [300, 20_000])
 def test_a_backlog_with_timed_and_untimed_labels_equals_the_backtest(
-    settings, spawn, cli, made_up, bundle_path, tmp_path, batch_size
+    settings, spawn, command, made_up, bundle_path, tmp_path, batch_size
 ):
-    drain(settings, spawn, cli, made_up, bundle_path, tmp_path, "--batch-size", batch_size)
+    drain(settings, spawn, command, made_up, bundle_path, tmp_path, "--batch-size", batch_size)
     assert any(alert["links"] for alert in published(settings, "alerts"))
 
 
-def test_a_backlog_of_real_rows_equals_the_backtest(settings, spawn, cli, real_data, tmp_path):
-    cli("train", real_data / "run", "--out", tmp_path / "bundle", "--trees", "30")
-    drain(settings, spawn, cli, real_data / "run", tmp_path / "bundle", tmp_path)
+def test_a_backlog_of_real_rows_equals_the_backtest(
+    settings, spawn, command, real_data, real_bundle, tmp_path
+):
+    drain(settings, spawn, command, real_data / "run", real_bundle("run"), tmp_path)
 
 
 def payment(id_, **fields):

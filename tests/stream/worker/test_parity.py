@@ -12,31 +12,31 @@ pytestmark = pytest.mark.real_kafka
 
 
 def test_two_workers_equal_the_backtest_and_a_second_replay_changes_nothing(
-    settings, spawn, cli, made_up, bundle_path, tmp_path
+    settings, spawn, command, made_up, bundle_path, tmp_path
 ):
     delay = ("--label-delay", "1d")
-    expected = backtest(cli, tmp_path / "scores.csv", made_up, "--bundle", bundle_path, *delay)
+    expected = backtest(command, tmp_path / "scores.csv", made_up, "--bundle", bundle_path, *delay)
     start_workers(spawn, settings, "--bundle", bundle_path, "--batch-size", "97", count=2)
-    cli("replay", made_up, *delay)
+    command("replay", made_up, *delay)
     assert_stream_equals(settings, expected)
     first = published(settings, "alerts")
     assert any(alert["links"] for alert in first)
 
-    again = cli("replay", made_up, *delay)
-    assert "6,000 transactions were already seen" in again.stdout
-    assert "fraudline reset" in again.stdout
+    again = command("replay", made_up, *delay)
+    assert "6,000 transactions were already seen" in again
+    assert "fraudline reset" in again
     assert_stream_equals(settings, expected)
     assert all(alert in first for alert in published(settings, "alerts"))
     assert published(settings, "dead-letters") == []
 
 
 def test_backfill_then_the_replay_that_it_prints_equals_the_backtest(
-    settings, spawn, cli, made_up, bundle_path, tmp_path
+    settings, spawn, command, made_up, bundle_path, tmp_path
 ):
-    expected = backtest(cli, tmp_path / "scores.csv", made_up, "--bundle", bundle_path)
-    printed = cli("backfill", made_up, "--bundle", bundle_path, "--until", "60").stdout
+    expected = backtest(command, tmp_path / "scores.csv", made_up, "--bundle", bundle_path)
+    printed = command("backfill", made_up, "--bundle", bundle_path, "--until", "60")
     (worker,) = start_workers(spawn, settings, "--bundle", bundle_path)
-    cli(*shlex.split(re.search("fraudline (replay .*)", printed)[1]))
+    command(*shlex.split(re.search("fraudline (replay .*)", printed)[1]))
     with (made_up / "train_transaction.csv").open() as file:
         later = [
             row["TransactionID"] for row in csv.DictReader(file) if int(row["TransactionDT"]) >= 61 * 86400
@@ -46,16 +46,17 @@ def test_backfill_then_the_replay_that_it_prints_equals_the_backtest(
 
 
 @pytest.mark.parametrize(("folder", "workers"), [("run", 2), ("wide", 1)])
-def test_real_rows_equal_the_backtest(settings, spawn, cli, real_data, tmp_path, folder, workers):
-    data, bundle = real_data / folder, tmp_path / "bundle"
-    cli("train", data, "--out", bundle, "--trees", "30")
-    expected = backtest(cli, tmp_path / "scores.csv", data, "--bundle", bundle)
+def test_real_rows_equal_the_backtest(
+    settings, spawn, command, real_data, real_bundle, tmp_path, folder, workers
+):
+    data, bundle = real_data / folder, real_bundle(folder)
+    expected = backtest(command, tmp_path / "scores.csv", data, "--bundle", bundle)
     start_workers(spawn, settings, "--bundle", bundle, count=workers)
-    cli("replay", data)
+    command("replay", data)
     assert_stream_equals(settings, expected)
     if folder == "wide":
         unlabelled = backtest(
-            cli,
+            command,
             tmp_path / "test.csv",
             real_data / "test/test_transaction.csv.gz",
             "--identity",

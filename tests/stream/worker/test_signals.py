@@ -38,8 +38,10 @@ def rows(shop):
 
 
 @pytest.fixture
-def expected(cli, shop, tmp_path):
-    return backtest(cli, tmp_path / "scores.csv", shop, "--bundle", shop / "bundle", "--label-delay", "none")
+def expected(command, shop, tmp_path):
+    return backtest(
+        command, tmp_path / "scores.csv", shop, "--bundle", shop / "bundle", "--label-delay", "none"
+    )
 
 
 def test_the_drafted_profile_finds_the_attacks_and_train_prices_each_signal(shop):

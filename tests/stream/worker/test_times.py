@@ -13,7 +13,7 @@ from features.time_limits import time_limits
 from stream.state.namespace import Namespace
 from stream.tools.dead_letters import read_letters
 from tests.stream.in_process import run, send
-from tests.stream.running import latest, published, start_workers
+from tests.stream.running import await_ids, latest, published, start_workers
 from tests.waiting import wait_for
 
 YEAR = 365 * DAY
@@ -68,6 +68,7 @@ def test_times_years_ahead_are_dead_letters_and_a_long_pause_is_not(
         lambda: Namespace(settings).records(["4"])[0] and len(list(read_letters(settings))) == 2,
         "the outputs",
     )
+    await_ids(settings, "scores", {"2", "3", "4"})
     assert latest(published(settings, "scores")).keys() == {"2", "3", "4"}
     for letter in read_letters(settings):
         assert letter.cause == "bad-time" and "far from the stream's own time" in letter.reason

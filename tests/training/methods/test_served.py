@@ -50,15 +50,15 @@ def data(folder):
 
 @pytest.mark.real_kafka
 @pytest.mark.parametrize(("methods", "kinds"), STREAMED, ids=["paper", "target"])
-def test_the_stream_equals_the_backtest(settings, spawn, cli, folder, data, tmp_path, methods, kinds):
+def test_the_stream_equals_the_backtest(settings, spawn, command, folder, data, tmp_path, methods, kinds):
     trained, bundle = train_on(data, Recipe(trees=30, **methods), quiet), tmp_path / "bundle"
     trained.bundle.write(bundle)
     assert kinds <= {f.kind for f in trained.bundle.manifest.features if trained.importance[f.name] > 0}
-    expected = backtest(cli, tmp_path / "scores.csv", folder, "--bundle", bundle)
+    expected = backtest(command, tmp_path / "scores.csv", folder, "--bundle", bundle)
     tested = [expected[id_][0] for id_ in data.ids[-len(trained.test.scores) :]]
     assert tested == pytest.approx(trained.test.scores, abs=1e-6)
     start_workers(spawn, settings, "--bundle", bundle)
-    cli("replay", folder)
+    command("replay", folder)
     assert_stream_equals(settings, expected)
 
 
