@@ -65,3 +65,17 @@ groups:
         labels: { severity: ticket }
         annotations:
           summary: "Workers serve different models: one has --bundle, or refused a promotion. See its log."
+      - alert: FraudlineFallbacks
+        expr: >
+          sum by (job) (rate(fraudline_api_answers_total{outcome="fallback"}[5m]))
+          > 0.01 * sum by (job) (rate(fraudline_api_answers_total[5m]))
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "Over 1% of checkouts get the fallback. See the API's /readyz."
+      - alert: FraudlineCheckoutsRefused
+        expr: sum by (job, cause) (rate(fraudline_api_refusals_total{cause=~"kafka-unavailable|overloaded|not-ready"}[5m])) > 0
+        for: 2m
+        labels: { severity: page }
+        annotations:
+          summary: "The API does not take payments: {{ $labels.cause }}."

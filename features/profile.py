@@ -41,7 +41,7 @@ class Schema:
     exact: frozenset[str] = field(default=frozenset(), compare=False)
     """The numbers of which every digit counts."""
     optional: frozenset[str] = field(default=frozenset(), compare=False)
-    """Only rules read these. In a message, a value that cannot be read is then missing, and no fault."""
+    """No model reads these, so a value that cannot be read is missing, and no fault."""
 
     def field(self, column: str) -> str:
         """The column of a file or a message from which a column of the schema is read."""

@@ -41,6 +41,9 @@ class TimeLimits:
                 found.append(row)
         return found
 
+    def allow_report(self, time: float) -> bool:
+        return self.earliest <= time <= self.latest
+
     def _is_live(self, time: float, sent: float) -> bool:
         return self.dated and -DAY <= sent - time <= 30 * DAY
 

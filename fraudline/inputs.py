@@ -70,6 +70,13 @@ def open_with_history(
     source, earlier = open_for(scorer, *files), None
     scorer.rulebook.check_columns(source.has, source.header, f"of {source.name}")
     source.require(scorer.rulebook.columns_behind, "A rule reads a signal or a derived value that needs it.")
+    for column in source.holding_text(
+        [name for name in scorer.schema.numbers if name in scorer.schema.optional]
+    ):
+        raise BadInput(
+            f'Rule "{scorer.rulebook.columns[column]}" reads `{column}` as a number, and in {source.name} '
+            "it holds text. A text goes in single quotes."
+        )
     if history[0]:
         counted = [name for signal in profile.signals for name in profile.definitions.columns(signal)]
         keyed = [

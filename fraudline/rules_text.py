@@ -94,11 +94,11 @@ def effect_text(rule_set: RuleSet, effect: Effect) -> str:
         (f"  {_title(rule)}", untried if share is None else f"{share:.2%}")
         for rule, share in zip(rule_set.rules, effect.shares, strict=True)
     ]
-    return (
-        f"Matches among {effect.payments:,} recent payments:\n{table(rows, '<<')}\n"
-        f"Beyond the rules in force, these would stop {effect.stopped:.2%} of them, "
-        f"and decline {effect.declined:.2%}."
-    )
+    text = f"Matches among the recent payments ({effect.payments:,}):\n{table(rows, '<<')}"
+    if effect.untried:
+        return text
+    shares = f"stop {effect.stopped:.2%} of them, and decline {effect.declined:.2%}"
+    return f"{text}\nBeyond the rules in force, these would {shares}."
 
 
 def pushes_text(pushes: list[Push], in_force: Push | None, workers: list[WorkerInfo]) -> str:

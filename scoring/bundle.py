@@ -192,7 +192,7 @@ def open_files(files: Mapping[str, bytes], name: str) -> Bundle:
         if _sha256(files.get(file, b"")) != checksum:
             raise BadInput(f"{name} is damaged: {file} does not match its checksum. {cure}")
     if manifest.fingerprint != fingerprint(manifest.profile):
-        raise BadInput(f"{name} was trained with another FRAUDLINE_SECRET_KEY. Set the same key here.")
+        raise BadInput(f"{name} was made with another FRAUDLINE_SECRET_KEY. Set the same key here.")
     return Bundle(manifest, files)
 
 

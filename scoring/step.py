@@ -13,7 +13,7 @@ from features.labels import Report, add_report, intervals
 from features.observed import Observed
 from features.rows import Doubles, Rows
 from features.time_limits import TimeLimits
-from ingest.messages.fields import Rejected
+from ingest.messages.fields import Rejected, bad_time
 from scoring import recent
 from scoring.decision import DECLINE, Decisions
 from scoring.outputs import Listed
@@ -89,11 +89,10 @@ class Step:
     def _take_labels(self, state: State, outcome: Outcome, settled: frozenset[int]) -> None:
         labelled = {}
         for row, (id_, report) in enumerate(self.events.labels):
-            if (
-                report.reported_at is not None
-                and not state.times.earliest <= report.reported_at <= state.times.latest
-            ):
-                outcome.rejects.append(("labels", row, self._bad_time("reported_at", report.reported_at)))
+            if report.reported_at is not None and not state.times.allow_report(report.reported_at):
+                outcome.rejects.append(
+                    ("labels", row, bad_time(self.scorer.profile, "reported_at", report.reported_at))
+                )
                 continue
             record = state.records.setdefault(id_, Record())
             if (reports := add_report(record.reports or (), report)) == record.reports:
@@ -151,7 +150,7 @@ class Step:
             if id_ in new or (id_ in state.records and state.records[id_].model):
                 repeated.append(row)
             elif row in outliers:
-                reject = self._bad_time(self.scorer.profile.time, transactions.time.item(row))
+                reject = bad_time(self.scorer.profile, self.scorer.profile.time, transactions.time.item(row))
                 outcome.rejects.append(("transactions", row, reject))
             else:
                 new[id_] = row
@@ -186,13 +185,6 @@ class Step:
                 outcome.repeats += 1
             else:
                 outcome.rejects.append(("transactions", row, id_reused(self.scorer.profile, id_)))
-
-    def _bad_time(self, name: str, time: float) -> Rejected:
-        reason = (
-            f"{name} is {self.scorer.profile.clock.describe(time)}, far from the stream's own time. "
-            "Check its unit and year. If traffic really paused for so long, raise FRAUDLINE_TIME_JUMP."
-        )
-        return Rejected("bad-time", reason)
 
 
 def _decide(

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any, ClassVar
 
 from sqlglot import TokenType, exp
@@ -72,6 +72,13 @@ def parse(text: str) -> Node:
     if len(parsed) != 1 or parsed[0] is None:
         raise Wrong("it must be one expression")
     return _convert(parsed[0], 0)
+
+
+def without_comments(text: str) -> str:
+    tokens = _Subset().tokenize(text)
+    gaps = ["", *(text[one.end + 1 : other.start] for one, other in pairwise(tokens))]
+    spaced = zip((" " if gap.strip() else gap for gap in gaps), tokens, strict=True)
+    return "".join(gap + text[token.start : token.end + 1] for gap, token in spaced)
 
 
 def replace_values(text: str, new: Callable[[str], str | None]) -> str:

@@ -34,6 +34,7 @@ def backfill(
     from features.clock import DAY
     from features.errors import BadInput
     from fraudline.inputs import label_feed, open_for, required_bundle
+    from fraudline.namespaces import restore_control
     from fraudline.terminal import progress_bar
     from scoring.filling import describe_unfilled
     from scoring.scorer import Scorer
@@ -42,7 +43,9 @@ def backfill(
     from stream.tools import backfill as loading
 
     space = open_namespace(redis=redis, namespace=namespace)
-    scorer = Rules(space).applied(Scorer(required_bundle(bundle, profile)))
+    scorer = Scorer(required_bundle(bundle, profile))
+    restore_control(space)
+    scorer = Rules(space).applied(scorer)
     clock = scorer.profile.clock
     before = math.inf if until is None else (clock.day(until) + 1) * DAY
     feed = label_feed(label_delay, labels, scorer.profile, scorer.label_delay)

@@ -28,8 +28,8 @@ def explain(
 
 def _lines(found: "Explanation") -> Iterator[str]:
     outcome = "declined" if found.action == "decline" else "flagged" if found.flagged else "not flagged"
-    score = "no model" if found.score is None else f"score {found.score:.4f}, threshold {found.threshold:.4f}"
-    yield f"Transaction {found.id} was {outcome}: {score}."
+    score = "" if found.score is None else f": score {found.score:.4f}, threshold {found.threshold:.4f}"
+    yield f"Transaction {found.id} was {outcome}{score}."
     yield from (f"It was decided by {reason.text}." for reason in found.reasons if reason.is_rule)
     if found.rules:
         yield f"Rules of set {found.rule_set} that matched: {', '.join(found.rules)}."

@@ -105,10 +105,12 @@ def _in_force(namespace: "Namespace", scorer: "Scorer") -> "RuleSet":
     """A backtest needs no server, so it goes on without one."""
     from redis import RedisError
 
+    from fraudline.namespaces import restore_control
     from scoring.rules.rule_set import NO_RULES
     from stream.state.rules import Rules
 
     try:
+        restore_control(namespace)
         return Rules(namespace).applied(scorer).rule_set
     except RedisError:
         say("Redis does not answer, so no rules count as in force. --against takes them from a file.")
@@ -139,6 +141,7 @@ def push(
     from scoring.rules.rule_set import load_rules
     from scoring.scorer import Scorer
     from stream.state.control import Control
+    from stream.state.models import Models
     from stream.state.namespace import open_namespace
     from stream.state.rules import Rules
     from stream.tools import rule_check
@@ -147,9 +150,8 @@ def push(
     Control(space).catch_up()
     if given := open_bundle(bundle, profile):
         space.check_fits(given.manifest.profile)
-    models = (
-        [given, *(rule_check.served_bundles(space) if space.workers() else ())] if given else _served(space)
-    )
+    is_served = space.workers() or Models(space).promotions()
+    models = [given, *(rule_check.served_bundles(space) if is_served else ())] if given else _served(space)
     messages, pushed = rule_check.recent_messages(space.settings), Rules(space)
     for model in models:
         rule_check.check_names(space, scorer := Scorer(model, rule_set), messages)
@@ -159,8 +161,9 @@ def push(
     effect = rule_check.effect(space, scorer, _in_force(space, scorer), messages)
     if rule_set.rules:
         say(effect_text(scorer.rule_set, effect))
-    if effect.is_unusual and not yes:
-        _confirm("That is an unusual share. Push them anyway?")
+    if (effect.is_unusual or effect.untried) and not yes:
+        doubt = "That is an unusual share." if effect.is_unusual else "Some could not be tried."
+        _confirm(f"{doubt} Push them anyway?")
     try:
         author = getpass.getuser()
     except (KeyError, OSError):  # A container's user may have no name.
@@ -181,13 +184,14 @@ def _confirm(question: str) -> None:
 
 
 @rules.command("list")
-def list_(redis: RedisAddress = None, namespace: NamespaceName = None) -> None:
+def list_(kafka: KafkaAddress = None, redis: RedisAddress = None, namespace: NamespaceName = None) -> None:
     """Show the pushed sets, the oldest first, and the rules in force."""
+    from fraudline.namespaces import restore_control
     from fraudline.rules_text import pushes_text
     from stream.state.namespace import open_namespace
     from stream.state.rules import Rules
 
-    space = open_namespace(redis=redis, namespace=namespace)
+    restore_control(space := open_namespace(kafka=kafka, redis=redis, namespace=namespace))
     if pushes := Rules(space).pushes():
         in_force = next((push for push in reversed(pushes) if not push.rolled_back), None)
         print(pushes_text(pushes, in_force, space.workers()))

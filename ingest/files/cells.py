@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -48,6 +48,8 @@ class Cells:
     """A row's place for people: "sales.csv line 812"."""
     mark: DecimalMark = "."
     secret: Sequence[str] = ()
+    lenient: bool = False
+    """Whether `distinct` takes a wrong value for a missing one."""
 
     def fault(self, row: int, name: str, cause: str) -> BadInput:
         value = self.columns[name][row]
@@ -70,11 +72,13 @@ class Cells:
             encoded = column.dictionary_encode("encode")
             codes, values = np.from_dlpack(encoded.indices).astype(np.int64), encoded.dictionary.to_pylist()
         meanings: list[T] = []
-        try:
-            for value in values:
+        for value in values:
+            try:
                 meanings.append(read(value))
-        except ValueError as error:
-            raise self.fault(int(np.argmax(codes == len(meanings))), name, str(error)) from None
+            except ValueError as error:
+                if not self.lenient:
+                    raise self.fault(int(np.argmax(codes == len(meanings))), name, str(error)) from None
+                meanings.append(read(None))
         return codes, meanings
 
     def text(self, value: object) -> str | None:
@@ -121,10 +125,12 @@ class Cells:
 
         return sum(self.distinct(name, vote)[1]) > 0
 
-    def matrix(self, names: Sequence[str], exact: Collection[str]) -> tuple[Doubles, dict[str, CodeColumn]]:
+    def matrix(
+        self, names: Sequence[str], exact: Collection[str], optional: Collection[str] = ()
+    ) -> tuple[Doubles, dict[str, CodeColumn]]:
         """These columns, one to a row of the matrix, and those of the `exact` ones that hold a long code.
 
-        A column that the table lacks is all NaN.
+        A column that the table lacks is all NaN. A wrong value of an `optional` one, which is exact, is too.
         """
         absent = pa.nulls(self.count, pa.float64())
         columns = [self.columns.get(name, absent) for name in names]
@@ -138,7 +144,7 @@ class Cells:
             if name in exact:
                 numbers = self._plain_numbers(name)
                 if numbers is None or (np.abs(numbers) >= LONG).any():
-                    places, codes = self.codes(name)
+                    places, codes = replace(self, lenient=name in optional).codes(name)
                     numbers = np.array([number for number, _ in codes])[places]
                     if any(text for _, text in codes):
                         long[name] = places, codes

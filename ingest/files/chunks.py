@@ -39,8 +39,8 @@ class Chunk:
 def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amount: Doubles) -> Rows:
     vocabulary: dict[int, str] = {}
 
-    def column(name: str, lookup: Tokens) -> Integers:
-        codes, found = cells.distinct(name, lambda value: lookup[cells.text(value)])
+    def column(name: str, lookup: Tokens, lenient: bool = False) -> Integers:
+        codes, found = replace(cells, lenient=lenient).distinct(name, lambda value: lookup[cells.text(value)])
         return np.array(found, np.int64)[codes]
 
     tokens = np.zeros((cells.count, len(schema.texts)), np.int64)
@@ -49,8 +49,9 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
         if name in cells.columns and name != schema.field(name):
             tokens[:, at] = column(name, Tokens(vocabulary))
         elif schema.field(name) in cells.columns:
-            tokens[:, at] = column(schema.field(name), Tokens(vocabulary, conversion(profile, schema, name)))
-    matrix, long = cells.matrix(schema.numbers, schema.exact)
+            lookup = Tokens(vocabulary, conversion(profile, schema, name))
+            tokens[:, at] = column(schema.field(name), lookup, name in schema.optional)
+    matrix, long = cells.matrix(schema.numbers, schema.exact, schema.optional)
     long_codes, lookup = {}, Tokens(vocabulary)
     for name, (places, codes) in long.items():
         long_codes[name] = np.array([lookup[text] for _, text in codes], np.int64)[places]

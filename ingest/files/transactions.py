@@ -78,6 +78,9 @@ class TransactionFile:
         self._table.spell([column])
         return column in self._table or column in self.profile.identity
 
+    def holding_text(self, columns: list[str]) -> list[str]:
+        return self._table.wordy([name for name in columns if name in self._table])
+
     def check_definitions(self) -> None:
         """Raises BadInput if an expression of the profile reads a name that is no column."""
         self.profile.definitions.check_columns([*self.columns, *self.profile.identity], self.name)

@@ -18,6 +18,14 @@ class Rejected(Exception):
         self.cause, self.reason = cause, reason.encode(errors="replace").decode()
 
 
+def bad_time(profile: Profile, name: str, time: float) -> Rejected:
+    reason = (
+        f"{name} is {profile.clock.describe(time)}, far from the stream's own time. "
+        "Check its unit and year. If traffic really paused for so long, raise FRAUDLINE_TIME_JUMP."
+    )
+    return Rejected("bad-time", reason)
+
+
 class Fields:
     def __init__(self, profile: Profile) -> None:
         self._profile, self._read_time = profile, profile.clock.read

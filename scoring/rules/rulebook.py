@@ -75,7 +75,11 @@ class Rulebook:
         return names | {SCORE: Node("score")}
 
     def _check(self, rule: Rule) -> tuple[Rule, Node]:
-        from features.expressions.parser import parse, replace_values  # sqlglot is slow to import.
+        from features.expressions.parser import (  # It is slow to import.
+            parse,
+            replace_values,
+            without_comments,
+        )
 
         profile, numbers = self._profile, self._base.schema.numbers
         checker = _RuleChecker(self._names, profile.barred, profile.secret, self._readings, numbers=numbers)
@@ -85,6 +89,9 @@ class Rulebook:
                 raise Wrong("it is a value, and not a condition. Compare it with something")
             node = checker.as_kind(node, "number")
             self._check_identity(node)
+            _check_scores(node)
+            if profile.secret:  # A secret that is commented out must not be stored either.
+                rule = msgspec.structs.replace(rule, when=without_comments(rule.when))
             if secrets := checker.concealed:
                 when = replace_values(
                     rule.when, lambda own: conceal(text) if (text := text_of(own)) in secrets else None
@@ -177,6 +184,12 @@ def action_codes(rules: Sequence[Rule]) -> Integers:
 def _leaves(node: Node) -> list[Node]:
     named = ("column", "derived", "source", "score", "amount", "time")
     return list(dict.fromkeys(leaf for leaf in node.walk() if leaf.op in named))
+
+
+def _check_scores(condition: Node) -> None:
+    for node in (node for node in condition.walk() if node.op in CONDITIONS and node.args[0].op == "score"):
+        if any(isinstance(arg.value, float) and not 0 <= arg.value <= 1 for arg in node.args):
+            raise Wrong("the score is a probability, from 0 to 1")
 
 
 def _is_flag(node: Node, profile: Profile) -> bool:

@@ -1,6 +1,7 @@
 """The API's use of Kafka and Redis. Each wait has a thread of its own, so that no outage delays an answer."""
 
 import logging
+import math
 import queue
 import threading
 import time
@@ -9,7 +10,9 @@ from contextlib import closing, suppress
 
 from confluent_kafka import OFFSET_END, KafkaError, KafkaException, Producer, TopicPartition
 
+from features.clock import duration
 from features.errors import Failure
+from features.time_limits import TimeLimits
 from ingest.messages.fields import Rejected
 from scoring.bundle import without_model
 from scoring.records import Record
@@ -26,8 +29,9 @@ log = logging.getLogger(__name__)
 Found = Callable[[Sequence[Record | None]], object]
 _INPUTS: tuple[Topic, ...] = ("transactions", "labels")
 _OUTPUTS: tuple[Topic, ...] = ("scores", "dead-letters")
+_SILENCE = 3.0
 _NO_PROFILE = "The namespace has no model or profile yet. Start a worker."
-_NO_WORKER = "No worker is running, so every new payment gets the fallback."
+_NO_WORKER = "No worker is running, so no payment can get a decision."
 
 
 class Backend:
@@ -45,6 +49,9 @@ class Backend:
         self._topics: object = None
         """What tells the output topics from others of their names, once they are known to be there."""
         self._reader: PaymentReader | None = None
+        self.times, self._jump = TimeLimits(), duration(self._settings.time_jump)
+        """The workers', as of the latest look at Redis."""
+        self._looked = self._fell_back = -math.inf
         self._has_begun = False
         self._obstacles = {"profile": "The API is starting.", "outputs": "The API is connecting to Kafka."}
         self._started, self._stopping = threading.Event(), threading.Event()
@@ -64,7 +71,15 @@ class Backend:
 
     def obstacles(self) -> list[str]:
         """Everything that keeps a payment from getting its decision now."""
-        return list(dict.fromkeys(list(self._obstacles.values())))
+        found, now = list(dict.fromkeys(list(self._obstacles.values()))), time.monotonic()
+        if not found and now > self._looked + _SILENCE:
+            found.append("Redis does not answer.")
+        if not found and now < self._fell_back + _SILENCE:
+            found.append("The latest payment got the fallback, so the workers are down or behind.")
+        return found
+
+    def note_answer(self, is_fallback: bool) -> None:
+        self._fell_back = time.monotonic() if is_fallback else -math.inf
 
     def start(self) -> None:
         """Returns once payments can be taken, or it is known why not."""
@@ -122,11 +137,14 @@ class Backend:
     def _follow_profile(self) -> None:
         """Whatever Redis loses, the last reader stays."""
         models = Models(self._namespace)
-        if (ids := models.serving()) and not (self._reader and self._reader.model in ids):
+        if (ids := models.serving()) and not (self._reader and self._reader.manifest.id in ids):
             self._reader = PaymentReader(models.bundle(ids[-1]).manifest)
         elif not self._reader and (profile := self._namespace.profile()):
             self._reader = PaymentReader(without_model(profile).manifest)
+        if self._reader:
+            self.times = self._namespace.checkpoint().time_limits(self._reader.manifest, self._jump)
         working = any(worker.partitions for worker in self._namespace.workers())
+        self._looked = time.monotonic()
         self._report("profile", _NO_PROFILE if not self._reader else None if working else _NO_WORKER)
         self._report("records", None)
         self._stopping.wait(1 if self._reader and working else 0.2)

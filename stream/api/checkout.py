@@ -4,13 +4,16 @@ It runs on the event loop, and never blocks. Kafka and Redis are used from the t
 """
 
 import asyncio
+import time
+from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from confluent_kafka import KafkaError
 
 from features.values import public_id
-from ingest.messages.fields import Rejected
+from ingest.messages.fields import Rejected, bad_time
 from scoring.outputs import Action
 from scoring.records import Record, id_reused
 from stream.api.answers import Accepted, Decision, Fallback, Refusal
@@ -19,6 +22,7 @@ from stream.api.payments import Payment, PaymentReader
 from stream.state.namespace import Namespace
 
 MAX_WAITING = 2000
+_REMEMBERED = 100_000
 _AGAIN = "It is safe to send it again, as it will be counted once."
 Result = TypeVar("Result")
 
@@ -30,6 +34,8 @@ class Checkout:
         self._loop, self._deadline, self._fallback = asyncio.get_running_loop(), deadline, fallback
         self._by_id: dict[bytes, list[Payment]] = {}
         self._by_body: dict[bytes, list[Payment]] = {}
+        self._answered = OrderedDict[str, Record]()
+        """The latest decisions, so that a retry gets its own even while Redis is away."""
         self.waiting = 0
         self.backend = Backend(namespace, deadline, self._on_scores, self._on_dead_letter)
 
@@ -64,14 +70,24 @@ class Checkout:
                 index[key].remove(payment)
                 if not index[key]:
                     del index[key]
-        if answer:
-            return answer
+        self.backend.note_answer(is_fallback=not answer)
+        return answer or self._past_the_deadline(payment)
+
+    def _past_the_deadline(self, payment: Payment) -> Decision | Fallback:
+        if (record := self._answered.get(payment.id)) and record.is_of(
+            payment.time, payment.amount, payment.links
+        ):
+            return Decision.of(payment.id, record)
+        if self.backend.times.outliers(np.array([payment.time]), np.array([time.time()])):
+            raise bad_time(self.reader.profile, self.reader.profile.time, payment.time)
         if not payment.on_broker:
             raise _not_taken(None)
         return Fallback(public_id(payment.id), self._fallback != "approve", self._fallback)
 
     async def label(self, body: bytes, arrived: float) -> Accepted:
-        id_, _ = self.reader.decoder.label(body)
+        id_, report = self.reader.decoder.label(body)
+        if report.reported_at is not None and not self.backend.times.allow_report(report.reported_at):
+            raise bad_time(self.reader.profile, "reported_at", report.reported_at)
         sent: asyncio.Future[Accepted | Exception | None] = self._loop.create_future()
 
         def delivered(error: KafkaError | None) -> None:
@@ -127,6 +143,9 @@ class Checkout:
         for payment, record in zip(payments, records, strict=True):
             if record and record.is_of(payment.time, payment.amount, payment.links):
                 _settle(payment.answer, Decision.of(payment.id, record))
+                self._answered[payment.id] = record
+                if len(self._answered) > _REMEMBERED:
+                    self._answered.popitem(last=False)
             elif record:
                 _settle(payment.answer, id_reused(self.reader.profile, payment.id))
 

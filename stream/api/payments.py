@@ -29,7 +29,7 @@ class Payment:
 
 class PaymentReader:
     def __init__(self, manifest: Manifest) -> None:
-        self.model, self.profile = manifest.id, manifest.profile
+        self.manifest, self.profile = manifest, manifest.profile
         self.decoder, self._keys = Decoder(self.profile, manifest.schema), Keys(self.profile)
         self._partition_key = Codes(manifest.schema, [self.profile.partition_key])
         self._keys.of(blank_rows(manifest.schema, ["0"]))  # Loads the compiled loops.

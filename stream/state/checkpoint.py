@@ -1,5 +1,6 @@
 """The checkpoint: one hash of offsets and counts, which every write changes with what it describes."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,6 +8,8 @@ from functools import lru_cache
 import msgspec
 
 from features.families.tracking import Tracking
+from features.time_limits import TimeLimits, time_limits
+from scoring.bundle import Manifest
 from stream.clients.kafka import Partition
 
 
@@ -64,6 +67,14 @@ class Checkpoint:
     @property
     def tracking(self) -> Tracking:
         return _tracking(self.text("signals"))
+
+    def time_limits(self, manifest: Manifest, jump: float) -> TimeLimits:
+        """For the next transactions. `jump` is FRAUDLINE_TIME_JUMP."""
+        now = time.time()
+        limits = time_limits(manifest.profile, manifest.training_span, now, jump)
+        return (
+            limits if self.time is None else limits.after(self.time, now - float(self.text("time reached")))
+        )
 
     def offset(self, partition: Partition) -> int | None:
         """The first offset whose message has not been applied."""

@@ -19,7 +19,7 @@ from features.families.tracking import Tracking
 from features.observed import Observed
 from features.profile import Profile
 from features.progress import Progress
-from features.time_limits import TimeLimits, time_limits
+from features.time_limits import TimeLimits
 from scoring import recent
 from scoring.filling import FillStep
 from scoring.records import Record, decode_record, encode_record
@@ -135,13 +135,7 @@ class Store:
         return [value or b"" for values in found for value in values]
 
     def _time_limits(self, scorer: Scorer) -> TimeLimits:
-        if self._backfilling:
-            return TimeLimits()
-        now = time.time()
-        limits = time_limits(self.profile, scorer.manifest.training_span, now, self._jump)
-        if (reached := self.checkpoint.time) is None:
-            return limits
-        return limits.after(reached, now - float(self.checkpoint.text("time reached")))
+        return TimeLimits() if self._backfilling else self.checkpoint.time_limits(scorer.manifest, self._jump)
 
     def write(
         self,

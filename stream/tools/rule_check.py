@@ -1,7 +1,7 @@
 """What `rules push` checks first: that every name is known, and what the rules do to recent traffic."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -48,6 +48,8 @@ class Effect:
     stopped: float
     declined: float
     """The shares that the set stops and declines, and that the one in force does not."""
+    untried: Sequence[str] = ()
+    """The new rules that would stop payments, and have no share."""
 
     @property
     def is_unusual(self) -> bool:
@@ -92,7 +94,8 @@ def check_names(namespace: Namespace, scorer: Scorer, messages: list[bytes | Non
             "that the namespace has seen",
         )
     except BadInput as error:
-        raise BadInput(f"{error} If it is yet to come, list it under `ignored` in the profile.") from None
+        cure = "list it under `ignored` in the profile, and give that with --profile"
+        raise BadInput(f"{error} If it is yet to come, {cure}.") from None
     rows, filled = Decoder(scorer.profile, scorer.schema).transactions(messages).rows, set(map(fold, fields))
     for column in sorted(scorer.schema.optional) if len(rows) else ():
         is_number, field = column in scorer.schema.numbers, scorer.schema.field(column)
@@ -124,18 +127,26 @@ def effect(namespace: Namespace, scorer: Scorer, in_force: RuleSet, messages: li
     scores = np.array([record.score if record else np.nan for record in records])
     matched = both.rulebook.match(both.catalog, observed, both.catalog.read(observed), scores).matched
     stateful = [bool({History, Signals} & both.rulebook.families_read(n)) for n in range(matched.shape[1])]
-    # A rule that reads history or signals is judged on the payments that still have them.
-    judged = served if served.any() and any(stateful) else np.ones(len(rows), np.bool_)
-    matched, count = (matched & (served[:, None] | ~np.array(stateful)))[judged], len(tested.rules)
+    matched &= served[:, None] | ~np.array(stateful)
+    count = len(tested.rules)
 
     def actions(rule_set: RuleSet, own: Mask) -> np.ndarray:
         match = (lambda _: Matches(own, action_codes(rule_set.rules))) if rule_set.rules else None
-        return decide(scores[judged], rows.amount[judged], both.manifest.policy, (), match).actions
+        return decide(scores, rows.amount, both.manifest.policy, (), match).actions
+
+    def share(which: Mask) -> float:
+        """A rule on history or signals shows only among the payments that still have them."""
+        return float(max(which.mean(), which[served].mean() if served.any() and any(stateful) else 0))
 
     new, old = actions(tested, matched[:, :count]), actions(in_force, matched[:, count:])
-    shares = [None if stateful[n] and not served.any() else float(matched[:, n].mean()) for n in range(count)]
-    declined = (new == DECLINE) & (old != DECLINE)
-    return Effect(len(matched), shares, float((new > old).mean()), float(declined.mean()))
+    among = [served if stateful[n] else np.ones(len(rows), np.bool_) for n in range(count)]
+    shares = [float(matched[own, n].mean()) if own.any() else None for n, own in enumerate(among)]
+    untried = [
+        rule.name
+        for rule, own in zip(tested.rules, shares, strict=True)
+        if own is None and not rule.shadow and rule.action != "approve" and rule not in in_force.rules
+    ]
+    return Effect(len(rows), shares, share(new > old), share((new == DECLINE) & (old != DECLINE)), untried)
 
 
 def _as_served(

@@ -60,6 +60,12 @@ def test_every_answer_holds_while_each_process_is_killed_under_load(rig):
     rig.add_worker()
     rig.settle()
     shop = Shop(rig)
+
+    def kill_redis():
+        latest = [id_ for id_, own in list(shop.answers.items()) if own[0][0] == "decision"][-1]
+        rig.server.kill()
+        assert shop.ask(latest) == "decision"
+
     try:
         with ThreadPoolExecutor(CALLERS) as pool:
             callers = [pool.submit(shop.pay) for _ in range(CALLERS)]
@@ -67,7 +73,7 @@ def test_every_answer_holds_while_each_process_is_killed_under_load(rig):
                 for kill, meanwhile, start in [
                     (lambda: rig.take_worker().end(), "fallback", rig.add_worker),
                     (lambda: shop.api.process.end(), "no API", shop.start_api),
-                    (rig.server.kill, "fallback", rig.server.start),
+                    (kill_redis, "fallback", rig.server.start),
                     (rig.broker.kill, "kafka-unavailable", rig.broker.start),
                 ]:
                     shop.sees("decision")

@@ -20,8 +20,8 @@ def test_the_demo_runs_once_and_ignores_settings_for_other_servers(cli, made_up)
     assert caught > 0
 
 
-def test_the_readmes_curl_gets_a_decision_and_ctrl_c_leaves_no_process_behind(spawn):
-    demo = spawn("demo")
+def test_the_readmes_curl_gets_a_decision_and_ctrl_c_leaves_no_process_behind(spawn, made_up):
+    demo = spawn("demo", made_up, env={"FRAUDLINE_API_TOKEN": "demo"})
     wait_for(lambda: "client, and why" in demo.out.read_text(), "the first alert", 180)
     assert "/?token=" in demo.out.read_text()
     port = re.search(r"curl http://127.0.0.1:(\d+)", demo.out.read_text())[1]

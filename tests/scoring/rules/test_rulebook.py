@@ -148,7 +148,8 @@ def test_a_rule_reads_history_and_known_fraud():
 
 def test_a_secret_in_a_rule_is_kept_only_as_its_hash(monkeypatch):
     monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "0123456789abcdef")
-    when = "(pan IN (4111111111111111, ' 5500') OR email = 'o''neil@example.org') AND prefix(pan, 2) <> '34'"
+    when = "(pan IN (4111111111111111, ' 5500') OR email = 'o''neil@example.org')"
+    when += " AND prefix(pan, 2) <> '34' -- 4111"
     secret = {"secret": ["pan", "email"]}
     stored = Scorer(without_model(profile_of(**secret)), RuleSet((Rule("r", when, "decline"),))).rule_set
     assert not re.search("4111|5500|neil", stored.rules[0].when)
@@ -177,6 +178,7 @@ def test_a_secret_in_a_rule_is_kept_only_as_its_hash(monkeypatch):
         ('"known:client:fraud" > 0', "nearest known name is `known:client:frauds`"),
         ("browser = 'a'", "identity column, which the profile reads not at all"),
         ("amount >", "cannot be read"),
+        ("score > 95", "from 0 to 1"),
     ],
 )
 def test_a_wrong_condition_is_refused_with_its_rule(condition, message):

@@ -161,3 +161,18 @@ def test_train_prints_a_rule_that_declines_at_the_stated_precision(shop, tmp_pat
     assert (
         pd.read_csv(shop / "shop_transactions.csv").is_fraud[declined].mean() >= 0.9 and declined.sum() > 50
     )
+
+
+def test_in_a_file_too_a_slip_is_missing_but_a_column_of_text_is_no_number(shop, tmp_path):
+    frame = pd.read_csv(shop / "shop_transactions.csv", nrows=4)
+    frame.assign(risk=[7, "n/a", 1, 9], born=["unknown", "2001-01-01", "", ""], gift="Yes").to_csv(
+        file := tmp_path / "f.csv"
+    )
+    rules = tmp_path / "r.toml"
+    arguments = "score", file, "--profile", shop / "shop.toml", "--rules", rules, "--out", tmp_path / "o"
+    rules.write_text('[[rule]]\nname = "a"\naction = "review"\nwhen = "risk > 8 OR placed_at - born > 0"')
+    run({}, *arguments)
+    assert pd.read_csv(tmp_path / "o").flagged.tolist() == [0, 1, 0, 1]
+    rules.write_text(rules.read_text().replace("risk", "gift"))
+    with pytest.raises(BadInput, match='Rule "a" reads `gift` as a number'):
+        run({}, *arguments)

@@ -99,6 +99,9 @@ def test_with_no_worker_a_payment_gets_the_fallback_and_is_scored_once_later(
             api.call("/v1/labels", {"order_id": "a"}),
         ],
         (422, "bad-value"): [api.decide(payment("b", signed_up_at="soon"))],
+        (422, "bad-time"): [
+            api.call("/v1/labels", {"order_id": "a", "is_fraud": 1, "reported_at": "2090-01-01"})
+        ],
         (413, "too-large"): [api.decide(iter([b" " * 300_000]), encode_chunked=False)],
         (404, "no-route"): [api.call("/v1/decision")],
     }
@@ -117,6 +120,9 @@ def test_with_no_worker_a_payment_gets_the_fallback_and_is_scored_once_later(
     )
     assert (decision["action"], decision["score"]) == ("approve", None) and "fallback" not in decision
     worker.end()
+    wait_for(
+        lambda: api.decide(payment("old", placed_at="1970-01-20"))[1].get("cause") == "bad-time", "a refusal"
+    )
     assert api.decide(payment("a")) == (200, decision)
     assert Namespace(settings).checkpoint().count("scored") == 1
     assert 'fraudline_api_answers_total{outcome="fallback"} 1.0' in api.call("/metrics")[1]

@@ -174,3 +174,25 @@ def test_only_the_latest_pushes_are_kept(settings, shop, monkeypatch):
     rules.roll_back(rules.way_back()[0])
     with pytest.raises(BadInput, match="no longer kept"):
         rules.way_back()
+
+
+def test_with_no_recent_past_a_push_is_still_judged_and_outlives_redis(
+    settings, namespace_env, push, shop, tmp_path
+):
+    run(namespace_env, "model", "push", shop / "bundle", "--promote")
+    push("payments_of_card_1h > 9")
+    send(
+        settings,
+        "transactions",
+        [{"order_id": n, "placed_at": "2024-05-01", "total": 100} for n in range(50)],
+    )
+    for doubtful in ("total > 50", "payments_of_card_1h > 0"):
+        with pytest.raises(Failure, match="Nothing was pushed"):
+            push(doubtful)
+    (more := tmp_path / "more.toml").write_text(
+        (shop / "shop.toml").read_text() + 'n = { count = "*", by = ["ip"] }'
+    )
+    with pytest.raises(BadInput, match="`n`"):
+        push("n > 9", "--profile", more, "--yes")
+    Namespace(settings).clear()
+    assert "payments_of_card_1h > 9" in run(namespace_env, "rules", "list")
