@@ -18,7 +18,7 @@ from scoring.bundle import load_bundle
 from scoring.rules.rule_set import Rule, RuleSet
 from stream.embedded.process import LOOPBACK, free_ports
 
-RATES = (100, 150, 200, 300, 400, 500, 700, 1000, 1400, 2000, 2800)
+RATES = (100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 1000, 1400, 2000)
 P99 = 50
 WARM_UP, SECONDS = 1, 5
 _CONNECTIONS = 200
@@ -94,24 +94,31 @@ def _peer(settings, bundle, port):
 
 
 def _climb(service, bundle, bodies):
-    """By rate, p50 and p99, until two rates in a row pass the limit."""
+    """By rate, p50 and p99, until it has fallen behind at two rates in a row."""
     (port,), found, unsent = free_ports(1), {}, iter(bodies)
     with namespace() as settings, service(settings, bundle, port):
-        asyncio.run(
-            _delays(port, list(islice(unsent, 600)), 200)
-        )  # It reaches every process, and warms each.
+        # This reaches every process, and warms each.
+        asyncio.run(_delays(port, list(islice(unsent, 600)), 200))
         for rate in RATES:
             delays = asyncio.run(_delays(port, list(islice(unsent, (WARM_UP + SECONDS) * rate)), rate))
             found[rate] = np.percentile(delays, [50, 99])
-            if len(found) > 1 and all(p99 > P99 for _, p99 in list(found.values())[-2:]):
+            if len(found) > 1 and all(p50 > 2 * P99 for p50, _ in list(found.values())[-2:]):
                 return found
     return found
+
+
+def _warm_broker(bundle, bodies):
+    """A new JVM spends its first minute compiling, on the cores that the services need."""
+    (port,) = free_ports(1)
+    with namespace() as settings, _ours(settings, bundle, port):
+        asyncio.run(_delays(port, bodies[:30_000], 500))
 
 
 def api(folder, repeats):
     bundle = signals.bundles(folder)[0]
     bodies = [event.transaction for event in signals.events(pd.read_csv(signals.attacks()))]
     gc.freeze()
+    _warm_broker(bundle, bodies)
     services = {"fraudline api": _ours, "FastAPI": _peer}
     turns = [{name: _climb(own, bundle, bodies) for name, own in services.items()} for _ in range(repeats)]
     lines = []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from features.clock import GRACE
-from features.definitions import Definitions
+from features.definitions import Definitions, Signal
 from features.expressions.evaluator import Evaluator
 from features.families import signal_state
 from features.families.shared_states import SharedStates, Update
@@ -50,9 +50,12 @@ class GroupCounter:
         self._keep = max(counter.window for counter in group.counters) + GRACE
         own = {name: counters_of(definitions, name) for name in self.names}
         self._inputs = {
-            columns.index(c.column): (name, form) for name in own for form, c in own[name].items()
+            c.column: (columns.index(c.column), name, form) for name in own for form, c in own[name].items()
         }
-        self._outputs = {name: list(map(group.counters.index, own[name].values())) for name in own}
+        outputs = [list(map(group.counters.index, own[name].values())) for name in self.names]
+        self._firsts, self._lasts = (np.array([own[at] for own in outputs], np.int64) for at in (0, -1))
+        measures = np.array([self._signals[name].measure for name in self.names])
+        self._is_mean, self._is_count = measures == "mean", measures == "count"
         self._seed = np.array([token_of(group.name)])
 
     def keys(self, evaluator: Evaluator) -> Integers:
@@ -61,21 +64,16 @@ class GroupCounter:
         every = np.ones((1, codes.shape[1]), np.bool_)
         return np.where(codes.all(axis=1), mix(codes, every, every, self._seed)[:, 0], 0)
 
-    def inputs(self, evaluator: Evaluator, count: int) -> Floats:
-        """Rows by the values that the counters read, with NaN where a row does not count."""
-        inputs = np.full((count, self._width), np.nan, np.float32)
-        for column, (name, form) in self._inputs.items():
-            signal = self._signals[name]
-            counts = evaluator.holds(signal.where)
-            if form == "number":
-                np.copyto(
-                    inputs[:, column], evaluator.values(signal.value).clip(-LARGEST, LARGEST), where=counts
-                )
-            else:
-                codes = evaluator.codes(signal.value)
-                np.copyto(
-                    inputs[:, column], _hashed(codes) if form == "hash" else 1, where=counts & (codes != 0)
-                )
+    def inputs(self, evaluator: Evaluator, count: int, shared: dict[str, Floats] | None = None) -> Floats:
+        """Rows by the values that the counters read, with NaN where a row does not count.
+
+        Most groups read the same few values, so those of one batch can keep them in `shared`.
+        """
+        inputs, shared = np.full((count, self._width), np.nan, np.float32), {} if shared is None else shared
+        for digest, (column, name, form) in self._inputs.items():
+            if digest not in shared:
+                shared[digest] = _input(evaluator, self._signals[name], form)
+            inputs[:, column] = shared[digest]
         return inputs
 
     def add(
@@ -86,8 +84,8 @@ class GroupCounter:
         time: Doubles,
         inputs: Floats,
         amends: Mask | None = None,
-    ) -> dict[str, Doubles]:
-        """`read` holds the keys' states. Returns each signal for `by_key.rows`.
+    ) -> Doubles:
+        """`read` holds the keys' states. Returns `by_key.rows` by `names`.
 
         A row that `amends` is in its key's state already, and only brings further values.
         """
@@ -104,18 +102,28 @@ class GroupCounter:
         states.put(
             Update(self.group.name, self._keep, by_key.keys, read, new, new_ends, additions, by_key.ends)
         )
-        with np.errstate(invalid="ignore"):
-            return {name: self._finished(name, results) for name in self.names}
+        return self._finished(results)
 
-    def _finished(self, name: str, results: Doubles) -> Doubles:
-        own, measure = results[:, self._outputs[name]], self._signals[name].measure
-        if measure == "mean":
-            return own[:, 0] / own[:, 1]
-        return own[:, 0].round() if measure == "count" else own[:, 0]
+    def _finished(self, results: Doubles) -> Doubles:
+        """A mean is its first counter over its last. Every other signal has one."""
+        values = results[:, self._firsts]
+        with np.errstate(invalid="ignore"):
+            np.divide(values, results[:, self._lasts], out=values, where=self._is_mean)
+        return np.rint(values, out=values, where=self._is_count)
 
     def brought(self, name: str, inputs: Floats) -> Mask:
         """The rows whose inputs count in this signal."""
-        return ~np.isnan(inputs[:, self._counters["column"][self._outputs[name][0]]])
+        return ~np.isnan(inputs[:, self._counters["column"][self._firsts[self.names.index(name)]]])
+
+
+def _input(evaluator: Evaluator, signal: Signal, form: str) -> Floats:
+    counts = evaluator.holds(signal.where)
+    if form == "number":
+        values = evaluator.values(signal.value).clip(-LARGEST, LARGEST)
+    else:
+        counts &= (codes := evaluator.codes(signal.value)) != 0
+        values = _hashed(codes) if form == "hash" else np.ones(1)
+    return np.where(counts, values, np.nan).astype(np.float32)
 
 
 def _hashed(codes: Integers) -> Floats:

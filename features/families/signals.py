@@ -59,13 +59,15 @@ class Signals(StatefulFamily):
         numbers = observed.recalled[self.name] = np.full((len(time), len(self.numbers)), np.nan, np.float32)
         self.track(past, time.max(initial=0))
         counters, full = self._counters(past.tracking)
-        evaluator = self._expressions.on(observed)
+        evaluator, shared = self._expressions.on(observed), dict[str, Floats]()
         for counter, by_key, read in _with_states(past, {own: own.keys(evaluator) for own in counters}):
-            inputs = counter.inputs(evaluator, len(time))
-            for name, values in counter.add(past.shared, by_key, read, time, inputs).items():
-                numbers[by_key.rows, self._place[name]] = values
-                if full[name] > -math.inf:
-                    numbers[time < full[name], self._place[name]] = np.nan
+            inputs, places = (
+                counter.inputs(evaluator, len(time), shared),
+                [self._place[n] for n in counter.names],
+            )
+            numbers[by_key.rows[:, None], places] = counter.add(past.shared, by_key, read, time, inputs)
+            for name in (name for name in counter.names if full[name] > -math.inf):
+                numbers[time < full[name], self._place[name]] = np.nan
         return numbers
 
     def revise(self, observed: Observed, served: Observed, past: Past) -> Floats:
@@ -80,9 +82,10 @@ class Signals(StatefulFamily):
             keys[amends & np.isnan(inputs).all(axis=1)] = 0
             for _, by_key, read in _with_states(past, {counter: keys}):
                 found = counter.add(past.shared, by_key, read, time, inputs, amends)
-                for name in self._late.intersection(found):
+                for name in self._late.intersection(counter.names):
                     changed = (~amends | counter.brought(name, inputs))[by_key.rows]
-                    values = np.where(time[by_key.rows] < full[name], np.nan, found[name])
+                    values = found[:, counter.names.index(name)]
+                    values = np.where(time[by_key.rows] < full[name], np.nan, values)
                     numbers[by_key.rows[changed], self._place[name]] = values[changed]
         return numbers
 
