@@ -96,6 +96,16 @@ services:
     environment:
       <<: [*servers, *token]
 
+  archive:
+    <<: *fraudline
+    restart: unless-stopped
+    command: [archive]
+    ports: ["127.0.0.1::9100"]
+    volumes: ["archive:/data"]
+    environment:
+      <<: [*servers, *http]
+      FRAUDLINE_ARCHIVE: /data/archive
+
   review:
     <<: *fraudline
     profiles: [review]
@@ -107,7 +117,9 @@ services:
   demo-prepare:
     <<: *fraudline
     profiles: [demo]
-    environment: *demo-servers
+    environment: &demo-archive
+      <<: *demo-servers
+      FRAUDLINE_ARCHIVE: /data/archive
     volumes: ["demo:/data"]
     entrypoint: [sh, -ec]
     command:
@@ -122,6 +134,15 @@ services:
     profiles: [demo]
     environment:
       <<: [*demo-servers, *http]
+    depends_on:
+      demo-prepare: { condition: service_completed_successfully }
+
+  demo-archive:
+    <<: *fraudline
+    profiles: [demo]
+    environment: *demo-archive
+    volumes: ["demo:/data"]
+    command: [archive]
     depends_on:
       demo-prepare: { condition: service_completed_successfully }
 
@@ -157,5 +178,6 @@ services:
 volumes:
   kafka:
   redis:
+  archive:
   review:
   demo:

@@ -6,12 +6,12 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import backlog, checkout, files, latency, signals, soak, workload
+from benchmarks import archive, backlog, checkout, files, latency, signals, soak, workload
 from benchmarks.running import FRAUDLINE, timed
 from tests.servers.choice import NO_REAL_KAFKA, running_servers
 
-USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals", "api", "rules"]
-LONG = ["order", "files", "scale", "soak"]
+USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals", "api", "rules", "archive"]
+LONG = ["order", "lookups", "files", "scale", "soak"]
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"by default {', '.join(USUAL)}; also {', '.join(LONG)}")
@@ -46,6 +46,8 @@ with running_servers() as servers, tempfile.TemporaryDirectory(prefix="fraudline
         "signals": lambda: signals.speed(options.keep or folder, repeats),
         "api": lambda: checkout.api(options.keep or folder, repeats),
         "rules": lambda: checkout.rules(rows(), bundle(), count, repeats),
+        "archive": lambda: archive.following(rows(), bundle(), options.keep or folder, count),
+        "lookups": lambda: archive.lookups(folder),
         "order": lambda: signals.order(options.keep or folder),
         "files": lambda: files.compare(folder, options.rows, repeats),
         "scale": lambda: files.scale(folder, options.rows),

@@ -5,7 +5,7 @@ import gc
 import os
 import re
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import cycle, islice, product
 from statistics import median
 
@@ -18,7 +18,7 @@ from scoring.bundle import load_bundle
 from scoring.rules.rule_set import Rule, RuleSet
 from stream.embedded.process import LOOPBACK, free_ports
 
-RATES = (100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 1000, 1400, 2000)
+RATES = (50, 100, 150, 200, 250, 300, 400, 500, 600, 700, 850, 1000, 1400, 2000)
 P99 = 50
 WARM_UP, SECONDS = 1, 5
 _CONNECTIONS = 200
@@ -44,7 +44,7 @@ class _Caller(asyncio.Protocol):
 
 async def _delays(port, bodies, rate):
     """Milliseconds from when each request was due. One that got no decision takes for ever."""
-    loop, idle, delays = asyncio.get_running_loop(), asyncio.LifoQueue(), {}
+    loop, idle, delays = asyncio.get_running_loop(), asyncio.Queue(), {}
 
     def answered(caller, decided):
         delays[caller.request] = (
@@ -87,9 +87,10 @@ def _ours(settings, bundle, port):
 
 @contextmanager
 def _peer(settings, bundle, port):
-    command, count = [PEERS_PYTHON, "-m", "benchmarks.peers.fast_api"], os.cpu_count()
-    with Contender(command, settings, bundle, PORT=str(port), PROCESSES=str(count)) as service:
-        service.wait(lambda: service.log.read_text().count("startup complete") == count, "the peer")
+    command = [PEERS_PYTHON, "-m", "benchmarks.peers.fast_api"]
+    with ExitStack() as stack:
+        for _ in range(os.cpu_count()):
+            stack.enter_context(Contender(command, settings, bundle, PORT=str(port))).says("startup complete")
         yield
 
 

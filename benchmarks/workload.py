@@ -14,6 +14,8 @@ from stream.clients import kafka
 from stream.clients.topics import ensure_topics
 from stream.settings import Settings
 
+KAGGLES_DAY = 3200
+"""About so many transactions. The sample has a twentieth of that."""
 FRAUD_SHARE = 0.035
 CYCLE = 150 * DAY
 SHAPES = ("usual", "one card", "new clients", "sorted keys", "shuffled keys")
@@ -63,6 +65,8 @@ def events(rows, count, shape="usual", first_id=10_000_000) -> Iterator[Event]:
             fields = orjson.loads(transaction)
             fields["TransactionID"] = id_
             fields["TransactionDT"] += cycle * CYCLE
+            if shape == "dense":
+                fields["TransactionDT"] = DAY + made * DAY // KAGGLES_DAY
             if shape == "one card" and chance.random() < 0.5:
                 fields["card1"] = 7919
             if shape == "new clients":

@@ -79,3 +79,9 @@ groups:
         labels: { severity: page }
         annotations:
           summary: "The API does not take payments: {{ $labels.cause }}."
+      - alert: FraudlineArchiveBehind
+        expr: time() - max by (job) (fraudline_archive_caught_up_timestamp_seconds) > 600
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: "The archive is over 10 minutes behind. See its log."

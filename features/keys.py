@@ -1,5 +1,6 @@
 """Client and link keys: 64-bit hashes of a transaction's values, and the words that name them."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -189,6 +190,11 @@ def describe_key(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
         for part in profile.keys[name]
     ]
     return f"{', '.join(most)} and {last}" if most else last
+
+
+def names_value(description: str, column: str, value: str) -> bool:
+    """Whether a text that `describe_key` wrote, or that quotes one, gives the column this value."""
+    return bool(re.search(rf"(?<!\w){re.escape(f'{column} {value}')}(?![\w@-]|\.\w)", description))
 
 
 def subject(profile: Profile, name: str, fields: Mapping[str, str]) -> str:

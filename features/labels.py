@@ -123,16 +123,24 @@ class LabelFeed:
     delay: float | None
     """Seconds, or None to leave the label column out. It also dates the reports that have no time."""
     reports: dict[str, list[Report]] | None = None
+    beside_column: bool = False
+    """Whether the label column still holds for the rows with no report, as in an archive."""
 
     def of(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> dict[int, list[Report]]:
         """The reports on these transactions, by row."""
-        if self.reports is not None:
-            found = ((row, in_force(self.reports[id_])) for row, id_ in enumerate(ids) if id_ in self.reports)
-            return {row: _dated(own, float(time[row]) + (self.delay or 0)) for row, own in found if own}
-        if self.delay is None:
-            return {}
-        frauds = np.flatnonzero(is_fraud == 1).tolist()
-        return {row: [Report(True, float(time[row]) + self.delay, CHARGEBACK)] for row in frauds}
+        found: dict[int, list[Report]] = {}
+        if self.delay is not None and not self.replaces_column:
+            frauds = np.flatnonzero(is_fraud == 1).tolist()
+            found = {row: [Report(True, float(time[row]) + self.delay, CHARGEBACK)] for row in frauds}
+        if self.reports is None:
+            return found
+        real = ((row, in_force(self.reports[id_])) for row, id_ in enumerate(ids) if id_ in self.reports)
+        found |= {row: _dated(own, float(time[row]) + (self.delay or 0)) for row, own in real}
+        return {row: found[row] for row in sorted(found) if found[row]}
+
+    @property
+    def replaces_column(self) -> bool:
+        return self.reports is not None and not self.beside_column
 
     def reported(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> Floats:
         """1 where the reports come to fraud, and else 0."""
@@ -143,7 +151,7 @@ class LabelFeed:
 
     def outcomes(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> Floats:
         """The label column. Where that is empty, real reports decide, and no report means legitimate."""
-        if self.reports is None:
+        if not self.replaces_column:
             return is_fraud
         return np.where(np.isnan(is_fraud), self.reported(ids, time, is_fraud), is_fraud)
 

@@ -42,6 +42,12 @@ class Schema:
     """The numbers of which every digit counts."""
     optional: frozenset[str] = field(default=frozenset(), compare=False)
     """No model reads these, so a value that cannot be read is missing, and no fault."""
+    wide: bool = False
+    """Whether the numbers keep 64 bits, as in the archive."""
+
+    @property
+    def number_type(self) -> str:
+        return "d" if self.wide else "f"
 
     def field(self, column: str) -> str:
         """The column of a file or a message from which a column of the schema is read."""

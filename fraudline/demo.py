@@ -31,6 +31,9 @@ from scoring.outputs import Action
 from scoring.rules.rule_set import read_rules
 from scoring.rules.starters import starter_rules
 from scoring.scorer import Scorer
+from stream.archive.follower import lag_of
+from stream.archive.loading import add_file
+from stream.archive.opening import required_archive
 from stream.clients.topics import ensure_topics
 from stream.embedded.process import LOOPBACK, ServerProcess, free_ports
 from stream.embedded.servers import embedded_servers
@@ -64,6 +67,8 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
         servers = stack.enter_context(embedded_servers())
         os.environ.update(servers.env)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fraudline-demo-")))
+        # Its processes end by a kill, which would leave their own temporary folders behind.
+        os.environ.update(FRAUDLINE_ARCHIVE=str(folder / "kept"), TMPDIR=str(folder))
         namespace, made_up, starters = open_namespace(), path is None, list[Starter]()
         # Only made-up payments may stand behind a token that anyone can guess.
         os.environ.setdefault("FRAUDLINE_API_TOKEN", "demo" if made_up else secrets.token_hex(24))
@@ -81,6 +86,8 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
             since = float(trained.test.time.min() if len(trained.test.time) else file.times[-1])
             scorer = Scorer(trained.bundle)
             past = backfill(namespace, scorer, file, feed, progress, since)
+            archive = required_archive(namespace.settings)
+            add_file(namespace, archive, file, feed, since, progress)
             ensure_topics(namespace.settings)
             if shop:
                 rules = read_rules(CARD_TESTING + starter_rules(file, starters, progress), "The shop's rules")
@@ -88,6 +95,7 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
             progress("Starting a worker", 0)
             worker = stack.enter_context(_start("serve", "--http-port", folder, "--bundle", "../bundle"))
             desk = None if once else stack.enter_context(_start("review", "--port", folder))
+            archiver = stack.enter_context(_start("archive", "--http-port", folder))
             api = None if once else stack.enter_context(_start_api(folder))
             while not namespace.workers():
                 _check(worker)
@@ -104,6 +112,14 @@ def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: b
         pace = Pace(rate=None if once else min(count / SECONDS, FASTEST), slice_rows=400, lead=3)
         flagged = _watch(namespace, Replay(namespace, profile, feed, pace, say), file, since, worker)
         print(_summary(file, profile, since, flagged, made_up), flush=True)
+        while lag_of(namespace.settings, archive.refreshed(), 0)[0]:
+            _check(archiver)
+            time.sleep(0.2)
+        kept = sum(archive["transactions"].rows_by_day().values())
+        print(
+            f"The archive has all {kept:,} transactions. While the demo runs, it is in {archive.address}.",
+            flush=True,
+        )
         if desk and sys.stdin.isatty():
             print(f"{invitation}The desk and the API stay open until Ctrl-C.", flush=True)
             with suppress(KeyboardInterrupt):

@@ -12,6 +12,7 @@ from features.labels import LabelFeed
 from features.profile import Profile, column_of, load_profile
 from features.time_limits import time_limits
 from fraudline.terminal import plain, say
+from ingest.files.sources import open_archive
 from ingest.files.transactions import TransactionFile, read_labels
 from scoring.bundle import Bundle, Manifest, load_bundle, with_profile, without_model
 
@@ -30,6 +31,12 @@ def required_bundle(bundle: Path | None, profile: Path | None) -> Bundle:
     if not (opened := open_bundle(bundle, profile)):
         raise BadInput("Give a model with --bundle, or --profile to do without one.")
     return opened
+
+
+def profile_for(file: Path | None, profile: Path | None) -> Profile:
+    """With no --profile, an archive's own, or else the built-in one."""
+    past = open_archive(file) if file and not profile else None
+    return past.profile if past else load_profile(profile)
 
 
 def open_file(
@@ -58,8 +65,8 @@ def open_with_history(
     files: tuple[Path, Path | None],
     history: tuple[Path | None, Path | None],
     no_history: bool,
-) -> tuple[TransactionFile, TransactionFile | None]:
-    """The file to backtest and the one before it, from pairs of transactions and identities."""
+) -> tuple[TransactionFile, TransactionFile | None, LabelFeed]:
+    """The file to backtest, the one before it, and their labels. Each pair ends with the identities."""
     from scoring.score_file import check_history  # XGBoost is slow to import, and few callers need it.
 
     manifest, profile = scorer.manifest, scorer.profile
@@ -88,7 +95,9 @@ def open_with_history(
         say(f"{len(strays):,} of the ids in --labels match no transaction, so their labels do not count.")
     for notice in () if no_history else check_history(manifest, source, earlier):
         say(plain(notice))
-    return source, earlier
+    for file in filter(None, (earlier, source)):
+        feed = file.labelled_by(feed)
+    return source, earlier, feed
 
 
 def first_second(file: TransactionFile, day: str | None) -> float:
@@ -124,3 +133,11 @@ def label_feed(delay: str | None, labels: Path | None, profile: Profile, default
         when = f"{describe_span(seconds or 0)} after its transaction (--label-delay)"
         say(f"{undated:,} labels in {labels} have no reported_at. Each counts from {when}.")
     return LabelFeed(seconds, reports)
+
+
+def check_page(out: Path) -> None:
+    """Raises BadInput unless a report may be written there."""
+    if out.is_dir() or (out.is_file() and out.stat().st_size and out.suffix.lower() not in (".html", ".htm")):
+        raise BadInput(
+            f"{out} exists and is not an .html file, so it is left alone. Give --out another name."
+        )

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from features.clock import describe_span
 from features.errors import BadInput
@@ -11,6 +12,9 @@ from stream.state.drift import Window
 from stream.state.models import Models
 from stream.state.namespace import Namespace
 from stream.tools.challenger import Comparison
+
+if TYPE_CHECKING:
+    from training.reports.live import Figures, LiveReport
 
 
 def models_text(namespace: Namespace, models: Models) -> str:
@@ -73,4 +77,49 @@ def comparison_text(found: Comparison) -> str:
     return (
         f"Both scored {found.transactions:,} transactions, of which {labelled} labelled fraud so far."
         f"{listed if found.listed else ''}\n\n{table(rows, '<>>')}"
+    )
+
+
+def live_text(report: "LiveReport") -> str:
+    head = f"Payments until {report.ripe_until}. {report.too_young:,} later ones have no labels yet."
+    if not report.overall.payments:
+        return f"{head}\nNo decided payment is old enough yet."
+    heads = (
+        "payments",
+        "flagged",
+        "precision",
+        "recall",
+        "false positives",
+        "unlabelled",
+        "money caught",
+        "missed",
+        "honest stopped",
+    )
+    rows = [("", *heads), ("All", *_figures(report.overall))]
+    for title, groups in (
+        ("Week from", report.weeks),
+        ("Model", report.models),
+        ("Matches of rule", report.rules),
+    ):
+        rows += [(title, *[""] * len(heads))] if groups else []
+        rows += ((f"  {name}", *_figures(own)) for name, own in groups.items())
+    foot = "Unlabelled payments were declined and never reported, so they count as neither fraud nor honest."
+    return f"{head}\n\n{table(rows, '<' + '>' * len(heads))}\n\n{foot}"
+
+
+def _figures(own: "Figures") -> tuple[str, ...]:
+    precision, recall, rate = (
+        "-" if share is None else f"{share:.{digits}%}"
+        for share, digits in ((own.precision, 1), (own.recall, 1), (own.false_positive_rate, 2))
+    )
+    money = (f"{amount:,.2f}" for amount in (own.money_caught, own.money_missed, own.honest_money_stopped))
+    false = f"{own.false_positives:,} ({rate})"
+    return (
+        f"{own.payments:,}",
+        f"{own.flagged:,}",
+        precision,
+        recall,
+        false,
+        f"{own.declined_unlabelled:,}",
+        *money,
     )

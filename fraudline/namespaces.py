@@ -14,7 +14,7 @@ def restore_control(namespace: Namespace) -> None:
     try:
         topics = reach(namespace.settings, patience=1)[1].topics
     except Unavailable:
-        say("Kafka does not answer, so the namespace is taken for a new one, with no lists or rules.")
+        say("Kafka does not answer, so the namespace is taken for a new one: no lists, rules or erasures.")
         return
     if namespace.settings.topic("control") in topics:
         Control(namespace).catch_up()

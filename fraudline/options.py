@@ -7,7 +7,10 @@ from typer import Argument, Option
 
 File = Annotated[
     Path,
-    Argument(metavar="FILE", help="Transactions: CSV, TSV, Parquet, JSON Lines, or Kaggle's zip or folder."),
+    Argument(
+        metavar="FILE",
+        help="Transactions: CSV, TSV, Parquet, JSON Lines, Kaggle's zip or folder, or an archive.",
+    ),
 ]
 Identity = Annotated[Path | None, Option(metavar="FILE", help="Identities, joined by id.")]
 ProfilePath = Annotated[

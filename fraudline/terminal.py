@@ -1,9 +1,14 @@
-"""Progress and notices, on standard error."""
+"""Progress, notices and questions, on standard error."""
 
+import getpass
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TYPE_CHECKING
+
+import typer
+
+from features.errors import Failure
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -18,6 +23,21 @@ def _console() -> "Console":
 
 def say(text: str) -> None:
     _console().print(text)
+
+
+def confirm(question: str, refusal: str) -> None:
+    """Raises Failure unless the answer is yes."""
+    with suppress(typer.Abort):
+        if typer.confirm(question, err=True):
+            return
+    raise Failure(refusal)
+
+
+def author() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return ""
 
 
 def plain(text: str) -> str:

@@ -43,6 +43,7 @@ class Desk:
                 with self.database.write() as db:
                     set_fact(db, "profile", msgspec.json.encode(profile))
                 self.profile = profile
+            self.namespace.note_desk(self.database.path)
             working()
             self.stopping.wait(2 if profile else 0.5)
 

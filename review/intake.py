@@ -12,10 +12,12 @@ from confluent_kafka.admin import AdminClient
 from review.desk import Desk
 from review.store.cases import Arrival, take_in
 from review.store.database import fact, one, set_fact
+from review.store.erasing import follow_erasures
 from review.store.verdicts import record
 from stream.clients.kafka import TIMEOUT, admin, consumer
 from stream.clients.topics import ensure_topics, topic_ids
 from stream.settings import Settings
+from stream.state.erasures import Erased, ErasedInKafka
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +35,21 @@ def read_alerts(desk: Desk, working: Callable[[], None]) -> None:
             _notice(db, f"found that {topic} is not the topic it read before, and read it from the start")
         set_fact(db, "topic", identity)
         starts = dict(db.execute("SELECT partition, next FROM positions").fetchall())
-    with closing(consumer(desk.settings, **{"auto.offset.reset": "earliest"})) as reader:
+    with (
+        closing(consumer(desk.settings, **{"auto.offset.reset": "earliest"})) as reader,
+        closing(ErasedInKafka(desk.settings)) as erasures,
+    ):
         reader.assign([TopicPartition(topic, p, starts.get(p, OFFSET_BEGINNING)) for p in range(partitions)])
         working()
-        checked = time.monotonic()
+        checked = 0.0
         while not desk.stopping.is_set():
             if messages := _fetch(reader):
-                _store(desk, messages)
+                _store(desk, messages, erasures.latest())
             # A poll is silent about a dead broker, new partitions, and a topic deleted and made again.
             if time.monotonic() - checked > _CHECK_SECONDS:
                 if _describe(client, desk.settings) != (identity, partitions):
                     return
+                follow_erasures(desk.database, erasures.latest().acts)
                 checked = time.monotonic()
 
 
@@ -64,7 +70,7 @@ def _fetch(reader: Consumer) -> list[Message]:
     return messages
 
 
-def _store(desk: Desk, messages: list[Message]) -> None:
+def _store(desk: Desk, messages: list[Message], erased: Erased) -> None:
     arrivals, now = [], time.time()
     for message in messages:
         stamp = message.timestamp()[1] / 1000
@@ -77,7 +83,8 @@ def _store(desk: Desk, messages: list[Message]) -> None:
     first = {message.partition(): message for message in reversed(messages)}
     ends = {message.partition(): (message.offset() or 0) + 1 for message in messages}
     with desk.database.write() as db:
-        take_in(db, arrivals)
+        gone = erased.among(str(arrival.alert.id) for arrival in arrivals)
+        take_in(db, (arrival for arrival in arrivals if str(arrival.alert.id) not in gone))
         set_fact(db, "skipped", (fact(db, "skipped") or 0) + len(messages) - len(arrivals))
         for partition, message in first.items():
             expected = one(db, "SELECT next FROM positions WHERE partition = ?", partition)

@@ -4,8 +4,9 @@ A batch is stored whole, in pages, because one write a batch costs far less than
 Most values are missing or zero, so compressing the pages costs less than sending them would.
 """
 
+import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import lz4.block
@@ -13,7 +14,7 @@ import msgspec
 import numpy as np
 
 from features.observed import Observed
-from features.rows import Rows
+from features.rows import Integers, Rows
 from scoring.records import Record
 from scoring.scorer import Scorer
 
@@ -86,3 +87,44 @@ def unpack(scorer: Scorer, ids: list[str], records: Sequence[Record], pages: Seq
         )
         numbers[:, kept] = parts[family.name]
     return observed
+
+
+def without(
+    pages: Mapping[str, bytes],
+    width: int,
+    rows: Sequence[int],
+    clients: Integers,
+    token: int,
+    tokens: Collection[int],
+) -> dict[str, bytes]:
+    """The pages of a batch that change if some rows are blanked: these, the clients', and any with the token.
+
+    `width` is the number of keys. Each of `tokens` leaves the vocabulary, unless another row has it.
+    """
+    keys, vocabulary = (
+        np.frombuffer(pages[KEYS], np.int64).reshape(-1, width).copy(),
+        msgspec.msgpack.decode(pages[VOCABULARY]),
+    )
+    blank = np.isin(keys[:, 0], clients)
+    blank[list(rows)] = True
+    if not blank.any() and token not in vocabulary:
+        return {}
+    names = [str(number) for number in range(math.ceil(len(keys) / PAGE_ROWS))]
+    plain = bytearray().join(lz4.block.decompress(pages[name]) for name in names)
+    table = np.frombuffer(plain, np.uint8).reshape(len(keys), -1)
+    long = {
+        column: np.frombuffer(own, np.int64).copy() for column, own in vocabulary.pop(_LONG_CODES, {}).items()
+    }
+    # A row begins with its tokens. The numbers that follow them will equal none.
+    words = np.hstack(
+        [table[:, : table.shape[1] // 8 * 8].copy().view(np.int64), *(own[:, None] for own in long.values())]
+    )
+    blank |= (words == token).any(axis=1)
+    table[blank], keys[blank] = 0, 0
+    for codes in long.values():
+        codes[blank] = 0
+    unused = {*tokens, *words[blank].ravel().tolist()} - set(words[~blank].ravel().tolist())
+    vocabulary = {own: text for own, text in vocabulary.items() if own not in unused}
+    vocabulary |= {_LONG_CODES: {column: own.tobytes() for column, own in long.items()}} if long else {}
+    changed = {name: lz4.block.compress(table[int(name) * PAGE_ROWS :][:PAGE_ROWS]) for name in names}
+    return changed | {KEYS: keys.tobytes(), VOCABULARY: msgspec.msgpack.encode(vocabulary)}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -46,6 +46,8 @@ class State:
     recall: Callable[[list[str], list[Record]], list[tuple[Scorer, Observed]]]
     """The served inputs of those transactions that are still kept, with the model and rules that decided."""
     times: TimeLimits = field(default_factory=TimeLimits)
+    erased: frozenset[str] = frozenset()
+    """Those of `Step.ids` whose events are passed over, and leave no trace."""
 
 
 @dataclass
@@ -61,6 +63,8 @@ class Outcome:
     """The new transactions."""
     repeats: int = 0
     revised: int = 0
+    erased: int = 0
+    """Transactions that came again after their erasure."""
     filled: Counter[int] = field(default_factory=Counter)
     """By cohort of signals, how many earlier transactions a `FillStep` gave it."""
 
@@ -84,15 +88,18 @@ class Step:
             self._take_identities(state, outcome)
         if len(self.events.transactions):
             self._take_transactions(state, outcome)
+        if state.erased:
+            outcome.recent = {batch: (by, _own_texts(seen)) for batch, (by, seen) in outcome.recent.items()}
         return outcome
 
     def _take_labels(self, state: State, outcome: Outcome, settled: frozenset[int]) -> None:
         labelled = {}
         for row, (id_, report) in enumerate(self.events.labels):
+            if id_ in state.erased:
+                continue
             if report.reported_at is not None and not state.times.allow_report(report.reported_at):
-                outcome.rejects.append(
-                    ("labels", row, bad_time(self.scorer.profile, "reported_at", report.reported_at))
-                )
+                reject = bad_time(self.scorer.profile, "reported_at", report.reported_at)
+                outcome.rejects.append(("labels", row, reject))
                 continue
             record = state.records.setdefault(id_, Record())
             if (reports := add_report(record.reports or (), report)) == record.reports:
@@ -114,6 +121,8 @@ class Step:
         hashes = identity_hashes(identities, identities.schema).tolist()
         late: dict[str, int] = {}
         for row, id_ in enumerate(identities.ids):
+            if id_ in state.erased:
+                continue
             record = state.records.get(id_) or state.records.setdefault(id_, Record())
             if hashes[row] in (0, hashes[late[id_]] if id_ in late else record.identity):
                 # The revision that it caused may have been stored and never delivered.
@@ -147,7 +156,9 @@ class Step:
         new: dict[str, int] = {}
         repeated = []
         for row, id_ in enumerate(transactions.ids):
-            if id_ in new or (id_ in state.records and state.records[id_].model):
+            if id_ in state.erased:
+                outcome.erased += 1
+            elif id_ in new or (id_ in state.records and state.records[id_].model):
                 repeated.append(row)
             elif row in outliers:
                 reject = bad_time(self.scorer.profile, self.scorer.profile.time, transactions.time.item(row))
@@ -218,6 +229,11 @@ def _decide(
     outcome.changed.update(decided)
     outcome.decided += decided
     return scored
+
+
+def _own_texts(observed: Observed) -> Observed:
+    """A vocabulary also has the texts of the rows that were passed over."""
+    return replace(observed, rows=replace(observed.rows, vocabulary=observed.rows.used_vocabulary()))
 
 
 def _note_decisions(scorer: Scorer, decisions: Decisions, records: list[Record]) -> None:

@@ -35,6 +35,10 @@ class Settings(BaseSettings):
     dead_letters_topic: str | None = None
     control_topic: str | None = None
 
+    archive: str | None = None
+    """A folder, or an s3:// address."""
+    archive_retention: str | None = None
+
     batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] = MAX_BATCH
     late_window: str = "10m"
     late_count: Annotated[int, Field(ge=0)] = 200_000

@@ -61,7 +61,7 @@ class Dataset:
             id_: [report for report in own if (report.reported_at or 0) <= self.reported_by]
             for id_, own in feed.reports.items()
         }
-        return replace(feed, reports={id_: own for id_, own in made.items() if own})
+        return replace(feed, reports=made)
 
     def as_reported_by(self, moment: float, feed: LabelFeed) -> "Dataset":
         """With the outcomes of earlier rows as their reports stood at that moment."""
@@ -125,6 +125,8 @@ def read_dataset(file: TransactionFile, recipe: Recipe, progress: Progress) -> D
         amount[here] = chunk.rows.amount
         is_fraud[here] = recipe.feed.outcomes(chunk.rows.ids, chunk.time, chunk.is_fraud)
         from_reports[here] = np.isnan(chunk.is_fraud)
+        if file.archive and recipe.reports_beside_column:
+            from_reports[here] = file.archive.labelled_by_reports(chunk.rows.ids) & ~from_reports[here]
         ids += chunk.rows.ids
         vocabulary |= chunk.rows.vocabulary
         progress("Reading", len(ids) / file.count)

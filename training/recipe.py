@@ -1,7 +1,7 @@
 """Every choice that training makes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from features.catalog import FAMILIES
 from features.errors import BadInput
@@ -23,6 +23,7 @@ class Recipe:
     label_delay: float | None = USUAL_DELAY
     reports: dict[str, list[Report]] | None = None
     """Real reports by id, in place of the label column and the delay."""
+    reports_beside_column: bool = False
     without: frozenset[str] = frozenset()
     trusted: frozenset[str] = frozenset()
     """Columns that may seem to give the label away."""
@@ -77,7 +78,10 @@ class Recipe:
 
     @property
     def feed(self) -> LabelFeed:
-        return LabelFeed(self.label_delay, self.reports)
+        return LabelFeed(self.label_delay, self.reports, self.reports_beside_column)
+
+    def with_feed(self, feed: LabelFeed) -> "Recipe":
+        return replace(self, reports=feed.reports, reports_beside_column=feed.beside_column)
 
     def leaves_out(self, family: type[Family]) -> str | None:
         """The reason, if the model may have no feature of this family."""

@@ -45,6 +45,7 @@ class Trained:
 
 def train(file: TransactionFile, recipe: Recipe, progress: Progress) -> Trained:
     check_params(recipe.params)
+    recipe = recipe.with_feed(file.labelled_by(recipe.feed))
     return train_on(read_dataset(file, recipe, progress), recipe, progress)
 
 

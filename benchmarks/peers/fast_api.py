@@ -5,6 +5,7 @@ Its work is CPU and a local Redis, so it runs on the event loop, with one proces
 """
 
 import os
+import socket
 from contextlib import asynccontextmanager
 
 import orjson
@@ -30,5 +31,6 @@ async def decide(request: Request):
 
 
 if __name__ == "__main__":
-    options = {"port": int(os.environ["PORT"]), "workers": int(os.environ["PROCESSES"]), "access_log": False}
-    uvicorn.run("benchmarks.peers.fast_api:app", **options)
+    # With uvicorn's own workers, one process may accept all of the kept connections.
+    listening = socket.create_server(("127.0.0.1", int(os.environ["PORT"])), backlog=1024, reuse_port=True)
+    uvicorn.Server(uvicorn.Config(app, access_log=False, timeout_keep_alive=60)).run([listening])

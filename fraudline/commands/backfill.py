@@ -38,6 +38,8 @@ def backfill(
     from fraudline.terminal import progress_bar
     from scoring.filling import describe_unfilled
     from scoring.scorer import Scorer
+    from stream.archive.loading import add_file
+    from stream.archive.opening import archive_of
     from stream.state.namespace import open_namespace
     from stream.state.rules import Rules
     from stream.tools import backfill as loading
@@ -46,15 +48,23 @@ def backfill(
     scorer = Scorer(required_bundle(bundle, profile))
     restore_control(space)
     scorer = Rules(space).applied(scorer)
+    if archive := archive_of(space.settings):
+        archive.check_owner(space.settings.namespace, scorer.profile)
     clock = scorer.profile.clock
     before = math.inf if until is None else (clock.day(until) + 1) * DAY
     feed = label_feed(label_delay, labels, scorer.profile, scorer.label_delay)
     source = open_for(scorer, file, identity)
+    feed = source.labelled_by(feed)
     if source.times[0] >= before:
         raise BadInput(f"{source.name} starts at {clock.describe(source.times[0])}, after --until {until}.")
     with progress_bar() as progress:
         totals = loading.backfill(space, scorer, source, feed, progress, before)
+        archived = add_file(space, archive, source, feed, before, progress) if archive else 0
     print(f"Backfilled {totals.new:,} transactions into namespace {space.settings.namespace}.")
+    if archive:
+        print(f"Added {archived:,} to the archive {archive.address}.")
+    if totals.erased:
+        print(f"{totals.erased:,} were left out, since they have been erased.")
     if totals.seen:
         print(
             f"{totals.seen:,} were already seen, and are not counted twice. `fraudline reset` starts afresh."

@@ -23,8 +23,7 @@ def compare(
     trust: Annotated[list[str] | None, Option(metavar="COLUMN", help="As for `train`.")] = None,
 ) -> None:
     """Train with each method, and compare quality and cost."""
-    from features.profile import load_profile
-    from fraudline.inputs import open_file, read_delay
+    from fraudline.inputs import open_file, profile_for, read_delay
     from training.dataset import read_dataset
     from training.evaluation import compare as comparing
     from training.recipe import Recipe
@@ -32,7 +31,7 @@ def compare(
     tables = dict.fromkeys((only or "").replace(",", " ").split() or comparing.TABLES)
     if unknown := [name for name in tables if name not in comparing.TABLES]:
         raise BadInput(f'--only has "{unknown[0]}", expected any of {", ".join(comparing.TABLES)}.')
-    chosen = load_profile(profile)
+    chosen = profile_for(file, profile)
     recipe = Recipe(
         train_until=chosen.clock.day(train_until) if train_until else None,
         test_from=chosen.clock.day(test_from) if test_from else None,
@@ -44,6 +43,7 @@ def compare(
     with progress_bar() as progress:
         progress("Reading", 0)
         transactions = open_file(file, identity, chosen)
+        recipe = recipe.with_feed(transactions.labelled_by(recipe.feed))
         data = read_dataset(transactions, recipe, progress)
     for text in comparing.compare(data, recipe, tables, progress_bar):
         print(text, end="\n\n", flush=True)

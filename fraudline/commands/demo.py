@@ -17,7 +17,7 @@ def demo(
 ) -> None:
     """Train, backfill, serve and replay on embedded servers."""
     from features.errors import BadInput
-    from features.profile import load_profile
+    from fraudline.inputs import profile_for
 
     if not file and (identity or profile):
         raise BadInput("--identity and --profile need a FILE of transactions.")
@@ -25,4 +25,4 @@ def demo(
         raise BadInput("Give a FILE or --shop, not both.")
     from fraudline.demo import run_demo
 
-    run_demo(file, identity, load_profile(profile), once, shop)
+    run_demo(file, identity, profile_for(file, profile), once, shop)

@@ -16,7 +16,7 @@ def explain(
     redis: RedisAddress = None,
     namespace: NamespaceName = None,
 ) -> None:
-    """Show the reasons for any recent transaction's score."""
+    """Show the reasons for any recent or archived decision."""
     import msgspec
 
     from stream.state.namespace import open_namespace

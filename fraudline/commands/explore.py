@@ -3,7 +3,6 @@ from typing import Annotated
 
 from typer import Option
 
-from features.errors import BadInput
 from fraudline.options import File, Identity, ProfilePath
 from fraudline.terminal import progress_bar
 
@@ -15,17 +14,13 @@ def explore(
     profile: ProfilePath = None,
 ) -> None:
     """Write a report on the data, as one offline HTML file."""
-    from features.profile import load_profile
-    from fraudline.inputs import open_file
+    from fraudline.inputs import check_page, open_file, profile_for
     from ingest.writing.staging import staged
     from training.reports.data_report import write_explore_report
     from training.reports.survey import survey
 
-    if out.is_dir() or (out.is_file() and out.stat().st_size and out.suffix.lower() not in (".html", ".htm")):
-        raise BadInput(
-            f"{out} exists and is not an .html file, so it is left alone. Give --out another name."
-        )
-    chosen = load_profile(profile)
+    check_page(out)
+    chosen = profile_for(file, profile)
     with staged(out) as page, progress_bar() as progress:
         progress("Reading", 0)
         transactions = open_file(file, identity, chosen)

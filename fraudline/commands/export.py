@@ -41,11 +41,10 @@ def export(
     chosen = served if served and not profile else load_profile(profile)
     if bare := served and [name for name in served.secret if name not in chosen.secret]:
         raise BadInput(f"The export would hold {', '.join(bare)} in the clear. Make it secret in {profile}.")
-    schema = manifest.schema if manifest and not profile else chosen.schema()
     usual = manifest.label_delay if manifest and manifest.label_delay is not None else 7 * DAY
     delay = duration(label_delay) if label_delay else usual
     with staged(out) as folder, progress_bar() as progress:
-        done = exporting.export(space.settings, chosen, schema, delay, folder, progress)
+        done = exporting.export(space, chosen, delay, folder, progress)
     for topic in INPUTS:
         tally = done.tallies[topic]
         folded = tally["read"] - tally["rejected"] - tally["written"]
@@ -56,7 +55,7 @@ def export(
     for notice in done.notices:
         print(plain(notice))
     if backfilled := space.checkpoint().count("backfilled"):
-        print(f"{backfilled:,} transactions were backfilled. They are here only if they were also sent.")
+        print(f"{backfilled:,} transactions were backfilled. Only an archive has those that were never sent.")
     if done.tallies["labels"]["written"]:
         arguments = ["fraudline", "train", str(out), "--labels", str(out / "labels.jsonl"), "--out", "BUNDLE"]
         arguments += [] if chosen == load_profile() else ["--profile", str(profile or "TOML")]

@@ -118,6 +118,42 @@ def drift(as_json: Json = False, redis: RedisAddress = None, namespace: Namespac
 
 
 @model.command()
+def report(
+    archive: Annotated[
+        Path | None,
+        Argument(metavar="[ARCHIVE]", help="Perhaps with @FIRST..LAST.  [default: FRAUDLINE_ARCHIVE]"),
+    ] = None,
+    label_delay: Annotated[str, Option(metavar="DELAY", help="Younger payments have no label yet.")] = "7d",
+    as_json: Json = False,
+    out: Annotated[Path | None, Option(metavar="HTML", help="Also write a page with charts.")] = None,
+) -> None:
+    """Show how the live decisions turned out, by week, model and rule."""
+    import msgspec
+
+    from features.clock import duration
+    from fraudline.inputs import check_page
+    from fraudline.model_text import live_text
+    from ingest.archive.address import Address
+    from ingest.archive.past import Past
+    from ingest.writing.staging import staged
+    from stream.settings import load_settings
+    from training.reports.live import live_report, write_live_report
+
+    if not (address := archive or load_settings().archive):
+        raise BadInput("Name an archive, or set FRAUDLINE_ARCHIVE. `fraudline archive` keeps one.")
+    if out:
+        check_page(out)
+    past = Past(Address.of(address))
+    past.delay = duration(label_delay)
+    found = live_report(past)
+    if out:
+        with staged(out) as page:
+            write_live_report(page, found, past.name)
+        say(f"Wrote {out}.")
+    print(msgspec.json.encode(found).decode() if as_json else live_text(found))
+
+
+@model.command()
 def compare(
     challenger: Annotated[str, Argument(metavar="CHALLENGER", help="The challenger's namespace.")],
     as_json: Json = False,

@@ -63,6 +63,7 @@ def replay(
     source = open_file(file, identity, chosen, manifest.columns if manifest else ())
     if manifest:
         check_times(source, manifest)
+    feed = source.labelled_by(feed)
     since = first_second(source, first_day)
     with progress_bar() as progress:
         totals = Replay(space, chosen, feed, Pace(rate, speed), say).run(source, since, progress, columns)

@@ -18,8 +18,9 @@ def review(
 ) -> None:
     """Serve the desk where analysts judge alerts."""
     from review.server import serve
+    from review.store.database import default_path
     from stream.settings import load_settings
 
     settings = load_settings(kafka=kafka, redis=redis, namespace=namespace)
-    path = database or Path(f"{settings.namespace}-review.sqlite")
+    path = database or default_path(settings.namespace)
     serve(settings, path, host, port, lambda address: print(f"Review desk: {address}", flush=True))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from features.errors import BadInput, Failure
+from features.errors import BadInput
 from fraudline.options import (
     File,
     History,
@@ -18,7 +18,7 @@ from fraudline.options import (
     NoHistory,
     RedisAddress,
 )
-from fraudline.terminal import progress_bar, say
+from fraudline.terminal import author, confirm, progress_bar, say
 
 if TYPE_CHECKING:
     from scoring.bundle import Bundle
@@ -82,7 +82,7 @@ def test(
     scorer = alone.with_rules(both_in_shadow(tested, in_force))
     # Even for a model that reads no labels, the latest payments have none yet.
     feed = label_feed(label_delay, labels, scorer.profile, scorer.label_delay or USUAL_DELAY)
-    source, earlier = open_with_history(
+    source, earlier, feed = open_with_history(
         scorer, feed, (file, identity), (history, history_identity), no_history
     )
     first = max(first_second(source, first_day), source.times.item(0))
@@ -134,8 +134,6 @@ def push(
     namespace: NamespaceName = None,
 ) -> None:
     """Put a file's rules in force on all workers, in the place of the present ones."""
-    import getpass
-
     from fraudline.inputs import open_bundle
     from fraudline.rules_text import effect_text
     from scoring.rules.rule_set import load_rules
@@ -163,24 +161,12 @@ def push(
         say(effect_text(scorer.rule_set, effect))
     if (effect.is_unusual or effect.untried) and not yes:
         doubt = "That is an unusual share." if effect.is_unusual else "Some could not be tried."
-        _confirm(f"{doubt} Push them anyway?")
-    try:
-        author = getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
-        author = ""
-    pushed.push(scorer, author)
-    print(f"Rule set {scorer.rule_set.id} is in force." if rule_set.rules else "No rules are in force now.")
-
-
-def _confirm(question: str) -> None:
-    try:
-        agreed = typer.confirm(question, err=True)
-    except typer.Abort:
-        agreed = False
-    if not agreed:
-        raise Failure(
-            "Nothing was pushed. Try them with `shadow = true`, or push them as they are with --yes."
+        confirm(
+            f"{doubt} Push them anyway?",
+            "Nothing was pushed. Try them with `shadow = true`, or push them as they are with --yes.",
         )
+    pushed.push(scorer, author())
+    print(f"Rule set {scorer.rule_set.id} is in force." if rule_set.rules else "No rules are in force now.")
 
 
 @rules.command("list")

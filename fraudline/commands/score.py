@@ -64,7 +64,7 @@ def score(
         scores_path = outputs.enter_context(staged(out))
         features_path = outputs.enter_context(staged(features_out)) if features_out else None
         feed = label_feed(label_delay, labels, scorer.profile, scorer.label_delay)
-        source, earlier = open_with_history(
+        source, earlier, feed = open_with_history(
             scorer, feed, (file, identity), (history, history_identity), no_history
         )
         collect_garbage_less()

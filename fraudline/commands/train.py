@@ -59,8 +59,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a bundle on labelled rows, and test it on later ones."""
-    from features.profile import load_profile
-    from fraudline.inputs import open_file, read_delay
+    from fraudline.inputs import open_file, profile_for, read_delay
     from ingest.files.transactions import read_labels
     from ingest.writing.staging import staged
     from training import train as training
@@ -71,7 +70,7 @@ def train(
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
     _check_replaceable(out)
-    chosen, base = load_profile(profile), PAPER if preset == "paper" else Recipe()
+    chosen, base = profile_for(file, profile), PAPER if preset == "paper" else Recipe()
     given: dict[str, Any] = {
         "train_until": None if train_until is None else chosen.clock.day(train_until),
         "test_from": None if test_from is None else chosen.clock.day(test_from),

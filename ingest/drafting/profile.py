@@ -16,7 +16,7 @@ from ingest.drafting.samples import ColumnSample, sample
 from ingest.drafting.signals import draft_signals
 from ingest.drafting.starters import Starter
 from ingest.drafting.toml_text import quoted
-from ingest.files.locations import find
+from ingest.files.sources import find_sources
 from ingest.files.table import Table
 from ingest.leaks import LeakTest
 from ingest.spellings import fold
@@ -31,9 +31,8 @@ def draft(path: Path, identity: Path | None = None) -> str:
 
 
 def draft_with_starters(path: Path, identity: Path | None = None) -> tuple[str, list[Starter]]:
-    location, twin = find(path)
-    twin = find(identity, "identity")[0] if identity else twin
-    table, built_in = Table(location), load_profile()
+    sources = find_sources(path, identity)
+    table, twin, built_in = Table(sources.transactions), sources.identities, load_profile()
     if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
         return BUILT_IN.read_text(encoding="utf-8"), []
     free = sample(table)

@@ -55,7 +55,7 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
     long_codes, lookup = {}, Tokens(vocabulary)
     for name, (places, codes) in long.items():
         long_codes[name] = np.array([lookup[text] for _, text in codes], np.int64)[places]
-    numbers = matrix.T.astype(np.float32, order="C")
+    numbers = matrix.T.astype(schema.number_type, order="C")
     return Rows(schema, cells.ids(profile.id), time, amount, numbers, tokens, vocabulary, long_codes)
 
 

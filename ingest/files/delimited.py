@@ -63,7 +63,7 @@ class Delimited:
     """`known` says whether a cell is a column's name, which tells the header from a title above it."""
 
     def __init__(self, location: Location, known: Callable[[str], bool]) -> None:
-        self.location = location
+        self.location, self.name = location, location.name
         with location.open() as stream:
             head = stream.read(_HEAD)
         if len(head) == _HEAD:

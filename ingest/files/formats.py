@@ -17,6 +17,7 @@ from ingest.spellings import flattened
 
 
 class Format(Protocol):
+    name: str
     header: Sequence[str]
     """The columns as the file spells them. A nested one is a dotted path."""
 
@@ -38,7 +39,7 @@ class Parquet:
     def __init__(self, location: Location) -> None:
         import pyarrow.parquet
 
-        self.location = location
+        self.location, self.name = location, location.name
         self._open = partial(pyarrow.parquet.ParquetFile, buffer_size=1 << 16, pre_buffer=False)
         with location.open() as stream:
             self.header: Sequence[str] = _flat(self._open(stream).schema_arrow.empty_table()).column_names
@@ -49,7 +50,7 @@ class Parquet:
         with self.location.open() as stream:
             for batch in self._open(stream).iter_batches(8192, columns=[*paths.values()], use_threads=False):
                 table = _flat(pa.table(batch))
-                columns = {name: _simple(table[path], name in texts) for name, path in paths.items()}
+                columns = {name: simple_column(table[path], name in texts) for name, path in paths.items()}
                 yield Cells(columns, len(table), partial(self._where, done))
                 done += len(table)
 
@@ -63,7 +64,7 @@ def _flat(table: pa.Table) -> pa.Table:
     return table
 
 
-def _simple(chunks: pa.ChunkedArray, exact: bool) -> Column:
+def simple_column(chunks: pa.ChunkedArray, exact: bool) -> Column:
     """A column as numbers, flags or text. A 32-bit 68.95 is exactly that only by way of its text."""
     column = chunks.combine_chunks()
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
@@ -76,7 +77,7 @@ def _simple(chunks: pa.ChunkedArray, exact: bool) -> Column:
 
 class JsonLines:
     def __init__(self, location: Location) -> None:
-        self.location = location
+        self.location, self.name = location, location.name
         # A missing value is often left out, so a column may first appear on the last line.
         first: dict[str, object] = {}
         for _, _, objects in self._blocks():

@@ -9,7 +9,7 @@ import numpy as np
 from features.errors import BadInput
 from features.rows import Integers
 from ingest.files.cells import Cells
-from ingest.files.formats import open_format
+from ingest.files.formats import Format, open_format
 from ingest.files.locations import Location
 from ingest.spellings import fold
 
@@ -24,11 +24,15 @@ def natural(name: str) -> tuple[list[str], str]:
 
 
 class Table:
-    def __init__(self, location: Location, names: Sequence[str] = (), secret: Sequence[str] = ()) -> None:
+    def __init__(
+        self, source: Location | Format, names: Sequence[str] = (), secret: Sequence[str] = ()
+    ) -> None:
         folded = set(map(fold, names))
-        self.name = location.name
+        self.name = source.name
         self._secret = secret
-        self._format = open_format(location, lambda cell: fold(cell) in folded)
+        self._format = (
+            open_format(source, lambda cell: fold(cell) in folded) if isinstance(source, Location) else source
+        )
         # Where no known name is in it, what was taken for the header may be a row, with a secret.
         self._quotable = not secret or not folded.isdisjoint(map(fold, self._format.header))
         self._spelled: set[str] = set()

@@ -16,7 +16,9 @@ from features.profile import Profile, Schema
 from features.rows import Doubles, Integers, Mask, Rows, concatenate
 from ingest.files.cells import Cells
 from ingest.files.chunks import Chunk, ahead, in_order, rows_of, take_rows
+from ingest.files.formats import Format
 from ingest.files.locations import Location, find
+from ingest.files.sources import find_sources, open_archive
 from ingest.files.table import Table, hashed, listed, natural
 from ingest.messages.decoder import LABEL_FIELDS
 from ingest.messages.outgoing import Outgoing, json_objects, partition_keys
@@ -26,13 +28,12 @@ class TransactionFile:
     """Opening reads every id and time, so a file that is cut short or repeats an id is refused at once."""
 
     def __init__(self, path: Path, profile: Profile, identity: Path | None = None) -> None:
-        location, twin = find(path)
-        twin = find(identity, "identity")[0] if identity else twin
-        self.name = location.name
+        sources = find_sources(path, identity, profile)
+        self.name, self.archive = sources.transactions.name, sources.archive
         self.notices: list[str] = []
         self.profile = profile
-        self._table = self._open(location)
-        self._identities = self._open(twin) if twin else None
+        self._table = self._open(sources.transactions)
+        self._identities = self._open(sources.identities) if sources.identities else None
         self._check_roles(identity is not None)
         self.labelled = profile.label in self._table
         named = set(profile.named)
@@ -85,6 +86,15 @@ class TransactionFile:
         """Raises BadInput if an expression of the profile reads a name that is no column."""
         self.profile.definitions.check_columns([*self.columns, *self.profile.identity], self.name)
 
+    def labelled_by(self, feed: LabelFeed) -> LabelFeed:
+        """For an archive, the feed with its reports. Its label column then goes by the feed's delay."""
+        if not self.archive or feed.delay is None:
+            return feed
+        self.archive.delay = feed.delay
+        if feed.reports is not None and not feed.beside_column:
+            return feed
+        return LabelFeed(feed.delay, self.archive.reports | (feed.reports or {}), beside_column=True)
+
     def lacking(self, ids: list[str]) -> list[str]:
         """Those of these ids that are not in the file."""
         return list(compress(ids, self._lacks(hashed(ids)).tolist()))
@@ -112,8 +122,8 @@ class TransactionFile:
         lacks: Mask = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") != hashes
         return lacks
 
-    def _open(self, location: Location) -> Table:
-        table = Table(location, self.profile.named, self.profile.secret)
+    def _open(self, source: Location | Format) -> Table:
+        table = Table(source, self.profile.named, self.profile.secret)
         if self.profile.blocks:
             pattern = re.compile(self.profile.blocks)
             cases = ((name, name.upper(), name.lower()) for name in table.places)
@@ -242,7 +252,9 @@ def _roles(profile: Profile) -> list[str]:
 
 
 def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
-    """The reports on each id, from a table with the fields of the labels topic."""
+    """The reports on each id, from a table with the fields of the labels topic, or from an archive."""
+    if past := open_archive(path):
+        return past.reports
     names = [profile.id, profile.label, *LABEL_FIELDS]
     table = Table(find(path, "label")[0], names)
     table.need(names[: 1 if "retracted" in table else 2], "A file of labels needs the id and the label.")

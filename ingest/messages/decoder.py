@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import repeat
 from operator import call
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from ingest.messages.fields import Document, Fields, Rejected, Value
 from ingest.messages.json_format import MAX_BYTES, parse, parse_quickly
 from ingest.messages.key_order import KeyOrder, Picked
 from ingest.spellings import Spellings
+
+if TYPE_CHECKING:
+    from ingest.messages.tabulating import Tabulator
 
 LABEL_FIELDS = ("source", "reported_at", "retracted")
 """What a label may hold besides the id and the label itself."""
@@ -43,8 +46,13 @@ class Decoder:
     def __init__(self, profile: Profile, schema: Schema) -> None:
         self.profile, self._fields = profile, Fields(profile)
         self._spellings = Spellings([profile.id, profile.label, *LABEL_FIELDS])
-        self.transactions = _RowDecoder(profile, schema, has_payment=True).decode
-        self.identities = _RowDecoder(profile, profile.identity_schema, has_payment=False).decode
+        self.transactions = RowDecoder(profile, schema, has_payment=True).decode
+        self.identities = RowDecoder(profile, profile.identity_schema, has_payment=False).decode
+
+    def id_in(self, message: bytes | None) -> str:
+        """That of a message of any input topic. Raises Rejected."""
+        document = _respelled(self._spellings, parse(message), message)
+        return self._fields.required(self.profile.id, document.get(self.profile.id), short_text)
 
     def label(self, message: bytes | None) -> tuple[str, Report]:
         """Raises Rejected."""
@@ -61,11 +69,15 @@ class Decoder:
         return id_, Report(fraud == 1, reported_at, source and source.lower(), retracted)
 
 
-class _RowDecoder:
-    def __init__(self, profile: Profile, schema: Schema, has_payment: bool) -> None:
+class RowDecoder:
+    def __init__(
+        self, profile: Profile, schema: Schema, has_payment: bool, learner: "Tabulator | None" = None
+    ) -> None:
+        """The learner sees each message that may have a new field, and each value that is passed over."""
+        self._learner = learner
         self.profile, self.schema, self._has_payment = profile, schema, has_payment
         self._fields = Fields(profile)
-        self._pack_numbers = struct.Struct(f"{len(schema.numbers)}f").pack
+        self._pack_numbers = struct.Struct(f"{len(schema.numbers)}{schema.number_type}").pack
         self._pack_tokens = struct.Struct(f"{len(schema.texts)}q").pack
         # The identity's texts come first, and a transaction seldom carries any.
         self._no_identity = (None,) * (head := len(profile.identity_schema.texts))
@@ -93,6 +105,8 @@ class _RowDecoder:
             try:
                 return read(value)
             except ValueError:
+                if self._learner:
+                    self._learner.cannot_read(column, value)
                 return missing
 
         return leniently if column in self.schema.optional else read
@@ -135,7 +149,8 @@ class _RowDecoder:
             numbers.append(row_numbers)
             tokens.append(row_tokens)
         times, amounts = np.array(payments, np.float64).reshape(-1, 2).T.copy()
-        matrix = np.frombuffer(bytearray().join(numbers), np.float32).reshape(len(ids), len(self._readers))
+        matrix = np.frombuffer(bytearray().join(numbers), self.schema.number_type)
+        matrix = matrix.reshape(len(ids), len(self._readers))
         codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(tables))
         rows = Rows(self.schema, ids, times, amounts, matrix, codes, vocabulary)
         return self._check_large(Decoded(rows, kept, rejects), messages)
@@ -163,6 +178,8 @@ class _RowDecoder:
             except Rejected as reject:
                 rejects[at] = reject.with_traceback(None)
                 continue
+            if self._learner:
+                self._learner.see(written, _is_nested(message))
             if len(samples) < _MOST_SAMPLES and (self._unsampled >= _SAMPLE_EVERY or read):
                 samples.append(list(written))
                 self._unsampled = 0
@@ -175,7 +192,8 @@ class _RowDecoder:
     def _check_large(self, decoded: Decoded, messages: Sequence[bytes | None]) -> Decoded:
         """Reads long codes again with all their digits, and sets aside other numbers that are too large."""
         rows, names = decoded.rows, self.schema.numbers
-        if not (large := np.abs(rows.numbers) >= LONG).any():
+        limit = LARGEST if self.schema.wide else LONG
+        if not (large := (rows.numbers >= limit) | (rows.numbers <= -limit)).any():
             return decoded
         codes = [at for at, name in enumerate(names) if name in self.schema.exact]
         for row in np.flatnonzero(large[:, codes].any(axis=1)).tolist():
@@ -222,8 +240,12 @@ def _token(table: Callable[[object], int], value: object) -> int:
     return table(text_of(value))
 
 
+def _is_nested(message: bytes | None) -> bool:
+    return message is not None and message.find(b"{", 1) > 0
+
+
 def _respelled(spellings: Spellings, document: Document, message: bytes | None) -> Document:
     try:
-        return spellings.respell(document, nested=message is not None and message.find(b"{", 1) > 0)
+        return spellings.respell(document, nested=_is_nested(message))
     except ValueError as error:
         raise Rejected("bad-value", str(error)) from None

@@ -84,10 +84,10 @@ def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
                 db.execute(update, (*values, number))
         else:
             continue
-        words.append((case, " ".join([id_, alert.client.text, *alert.fields.values()])))
-    _count(db, counted + 1, _last_number(db), +1)
+        words.append((case, searchable(id_, alert)))
+    count_in(db, counted + 1, _last_number(db), +1)
     settle(db, *(case for case, _ in words))
-    _index(db, words)
+    index_words(db, words)
 
 
 def _stored_score(score: float | None) -> float:
@@ -99,11 +99,15 @@ def _loss(alert: Alert) -> float:
     return alert.amount if alert.expected_loss is None else alert.expected_loss
 
 
+def searchable(id_: str, alert: Alert | None) -> str:
+    return " ".join([id_, alert.client.text, *alert.fields.values()]) if alert else id_
+
+
 def _last_number(db: Connection) -> int:
     return one(db, "SELECT max(number) FROM alerts") or 0
 
 
-def _index(db: Connection, words: list[tuple[int, str]]) -> None:
+def index_words(db: Connection, words: list[tuple[int, str]]) -> None:
     """Make each case findable by its text."""
     done = fact(db, "indexed") or 0
     # Together and in order, as FTS5 writes out its index whenever a rowid falls or a trigger comes between.
@@ -121,8 +125,8 @@ def add_unflagged(db: Connection, id_: str, seconds: float, amount: float, score
         (id_, case, time.time(), seconds, amount, _stored_score(score), model),
     )
     number = _last_number(db)
-    _count(db, number, number, +1)
-    _index(db, [(case, id_)])
+    count_in(db, number, number, +1)
+    index_words(db, [(case, id_)])
     return case
 
 
@@ -134,12 +138,12 @@ def _case_of(db: Connection, client: str | None) -> int:
 @contextmanager
 def recounted(db: Connection, number: int) -> Iterator[None]:
     """Wraps every change to a stored alert. Call `settle` on its case afterwards."""
-    _count(db, number, number, -1)
+    count_in(db, number, number, -1)
     yield
-    _count(db, number, number, +1)
+    count_in(db, number, number, +1)
 
 
-def _count(db: Connection, first: int, last: int, sign: int) -> None:
+def count_in(db: Connection, first: int, last: int, sign: int) -> None:
     """Add the alerts with these numbers to the sums, or take them away."""
     values = {"first": first, "last": last, "sign": sign}
     # Left to itself, SQLite might walk the whole of an index that is in the order of the cases.

@@ -15,6 +15,10 @@ SCHEMA_VERSION = 1
 _APPLICATION = int.from_bytes(b"frdl")
 
 
+def default_path(namespace: str) -> Path:
+    return Path(f"{namespace}-review.sqlite")
+
+
 class Database:
     def __init__(self, path: Path, namespace: str) -> None:
         """Makes the file if need be. Raises BadInput, and changes nothing, if it is not this namespace's."""

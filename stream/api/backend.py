@@ -181,9 +181,9 @@ class Backend:
                     if message.topic() == scores:
                         ids.append(message.key() or b"")
                     else:
-                        self._on_dead_letter(
-                            message.value() or b"", _reject_of(dict(message.headers() or ()))
-                        )
+                        said = kafka.headers_of(message)
+                        reject = Rejected(said.get("cause", ""), said.get("reason", ""))
+                        self._on_dead_letter(message.value() or b"", reject)
                 self._on_scores(ids)
 
     def _new_producer(self) -> Producer:
@@ -209,10 +209,3 @@ class Backend:
             records = iter(self._namespace.records([id_ for _, ids, _ in wanted for id_ in ids]))
             for _, ids, found in wanted:
                 found([next(records) for _ in ids])
-
-
-def _reject_of(headers: dict[str, str | bytes | None]) -> Rejected:
-    cause, reason = (headers.get(name) for name in ("cause", "reason"))
-    return Rejected(
-        *(text.decode(errors="replace") if isinstance(text, bytes) else "" for text in (cause, reason))
-    )

@@ -88,13 +88,13 @@ def consumer(settings: Settings, tuning: Mapping[str, Any] | None = None, /, **f
     return _client(Consumer, settings, tuning, safe | fixed)
 
 
-def bounded_consumer(settings: Settings, **fixed: Any) -> Consumer:
+def bounded_consumer(settings: Settings, ahead_kib: int = 16 << 10, /, **fixed: Any) -> Consumer:
     """One that holds little in memory, even of messages that were compressed a thousand times over.
 
     librdkafka unpacks a whole fetch at once, so only small fetches bound that. A producer's batch that is
     larger still comes whole.
     """
-    tuning = {"fetch.max.bytes": _FETCH_BYTES, "queued.max.messages.kbytes": 16 << 10}
+    tuning = {"fetch.max.bytes": _FETCH_BYTES, "queued.max.messages.kbytes": ahead_kib}
     # This one limits only what a producer sends, but librdkafka will have no smaller fetch.
     return consumer(settings, tuning, **{"message.max.bytes": _FETCH_BYTES}, **fixed)
 
@@ -175,8 +175,10 @@ def read_topic(
 
 
 def reader(settings: Settings) -> Consumer:
-    """A consumer for `read_spans`."""
-    return bounded_consumer(settings, **{"enable.partition.eof": True, "auto.offset.reset": "earliest"})
+    """A consumer for `read_spans`. It reads little ahead, since the next spans make that useless."""
+    return bounded_consumer(
+        settings, 4 << 10, **{"enable.partition.eof": True, "auto.offset.reset": "earliest"}
+    )
 
 
 def read_spans(
@@ -202,3 +204,8 @@ def read_spans(
 
 def partition_of(message: Message) -> Partition:
     return message.topic() or "", message.partition() or 0
+
+
+def headers_of(message: Message) -> dict[str, str]:
+    found = dict(message.headers() or ())
+    return {name: own.decode(errors="replace") for name, own in found.items() if isinstance(own, bytes)}

@@ -7,7 +7,7 @@ local checkpoint, turn, frauds, index, waiting = KEYS[1], KEYS[2], KEYS[3], KEYS
 local NAMED = 5
 local plan = cjson.decode(ARGV[1])
 
-local built = redis.call('HMGET', checkpoint, 'format', 'fingerprint', 'time', 'stamp', 'signals')
+local built = redis.call('HMGET', checkpoint, 'format', 'fingerprint', 'time', 'stamp', 'signals', 'control')
 if built[1] ~= plan.format or built[2] ~= plan.fingerprint then return 'lost' end
 for field, span in pairs(plan.offsets) do
   if tonumber(redis.call('HGET', checkpoint, field) or -1) < tonumber(span[1]) then return 'lost' end
@@ -19,6 +19,8 @@ if holder and holder ~= plan.writer then return 'wait' end
 local last_read = NAMED + #plan.sizes
 
 local function read_is_current()
+  -- An erasure may have come since.
+  if (built[6] or '') ~= plan.control_read then return false end
   if (built[5] or '') ~= plan.signals_read then return false end
   -- A new signal counts the transactions that came before it, so none may come between.
   if plan.signals ~= plan.signals_read then return false end

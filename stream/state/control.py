@@ -6,6 +6,7 @@ the copy goes, so whatever Redis loses is read again. All messages stand on part
 | Key                | Value                                                     |
 | `list:<id>`        | A block or allow entry. One that was removed has expired. |
 | `rules:<n>:<id>`   | The nth push of a rule set.                               |
+| `erased:<id>`      | An erasure, with the hashes of its transactions' ids.     |
 | `promotions`       | The promoted models' ids, with the one in force last.     |
 | `model:<id>:<n>`   | The nth piece of a promoted bundle.                       |
 """
@@ -30,6 +31,7 @@ _PATIENCE = 5.0
 _PIECE = 500_000
 """Bytes. A broker takes messages of up to 1 MB by default."""
 _PROMOTIONS, _LIST, _RULES, _MODEL = "promotions", "list:", "rules:", "model:"
+ERASED = "erased:"
 
 
 class _Expiring(msgspec.Struct):
@@ -42,6 +44,8 @@ class Control:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace, self._redis, self._keys = namespace, namespace.redis, namespace.keys
         self._settings = namespace.settings
+        self._copies = {_RULES: self._keys.rules, ERASED: self._keys.erased}
+        """By the prefix of its messages' keys, each hash that copies them as they are."""
         self.partition = self._settings.topic("control"), 0
 
     def set_entry(self, id_: str, entry: bytes) -> None:
@@ -49,6 +53,9 @@ class Control:
 
     def set_rules(self, pushes: Changes) -> None:
         self._change({_RULES + key: push for key, push in pushes.items()})
+
+    def add_erasure(self, id_: str, erasure: bytes) -> None:
+        self._change({ERASED + id_: erasure})
 
     def set_promotions(self, before: list[str], after: list[str]) -> None:
         """The bundles must be in Redis. Those that no rollback can reach any more leave the topic."""
@@ -69,7 +76,7 @@ class Control:
                 lambda pipe: self._copy(reader, pipe),
                 self._keys.promotions,
                 self._keys.lists,
-                self._keys.rules,
+                *self._copies.values(),
             )
 
     def _ensure_topic(self) -> None:
@@ -97,11 +104,12 @@ class Control:
                 pipe.hdel(self._keys.lists, id_)
             elif id_ in entries:
                 pipe.hset(self._keys.lists, id_, entry)
-        for key, push in _under(_RULES, changes).items():
-            if push:
-                pipe.hset(self._keys.rules, key, push)
-            else:
-                pipe.hdel(self._keys.rules, key)
+        for prefix, key in self._copies.items():
+            for field, value in _under(prefix, changes).items():
+                if value:
+                    pipe.hset(key, field, value)
+                else:
+                    pipe.hdel(key, field)
         for id_ in lacking:
             with suppress(msgspec.DecodeError):  # A later rollback has dropped it, and comes next.
                 files = msgspec.msgpack.decode(b"".join(_in_order(pieces, id_)))
@@ -113,7 +121,7 @@ class Control:
     def _only_in_redis(self, on_topic: Changes) -> Changes:
         unsent = {
             prefix + field: value
-            for prefix, key in ((_LIST, self._keys.lists), (_RULES, self._keys.rules))
+            for prefix, key in ((_LIST, self._keys.lists), *self._copies.items())
             for field, value in self._stored(key).items()
             if prefix + field not in on_topic
         }
@@ -143,18 +151,30 @@ class Control:
 
     def _read(self, reader: Consumer, start: int, end: int, models: Iterable[str] = ()) -> Changes:
         """The latest value of each key. Of the bundles' pieces, only those of `models` are kept."""
-        start = max(start, self._offset(reader, OFFSET_BEGINNING))
-        wanted = tuple(_MODEL + id_ for id_ in models)
-        changes = {}
-        for messages in kafka.read_spans(reader, {self.partition: (start, end)}):
-            for message in messages:
-                key = (message.key() or b"").decode(errors="replace")
-                if (message.offset() or 0) < end and key.startswith((_LIST, _RULES, _PROMOTIONS, *wanted)):
-                    changes[key] = message.value()
-        return changes
+        wanted = (_LIST, _PROMOTIONS, *self._copies, *(_MODEL + id_ for id_ in models))
+        return read_control(reader, self.partition[0], start, wanted, end)[0]
 
     def _offset(self, reader: Consumer, where: int) -> int:
         return kafka.offsets_at(reader, [self.partition], where)[self.partition]
+
+
+def read_control(
+    reader: Consumer, topic: str, start: int, prefixes: tuple[str, ...], end: int | None = None
+) -> tuple[Changes, int]:
+    """The latest value of each key that begins so, up to `end` or the topic's end, and that offset."""
+    partition, changes = (topic, 0), dict[str, bytes | None]()
+    end = kafka.offsets_at(reader, [partition], OFFSET_END)[partition] if end is None else end
+    if start == end:
+        return changes, end
+    # A topic that is shorter than `start` was made anew.
+    start = max(start * (start < end), kafka.offsets_at(reader, [partition], OFFSET_BEGINNING)[partition])
+    for messages in kafka.read_spans(reader, {partition: (start, end)}):
+        for message in messages:
+            key = (message.key() or b"").decode(errors="replace")
+            if (message.offset() or 0) < end and key.startswith(prefixes):
+                changes[key] = message.value()
+    reader.unassign()
+    return changes, end
 
 
 def _under(prefix: str, changes: Changes) -> dict[str, bytes | None]:

@@ -23,6 +23,8 @@ class RedisKeys:
         """The index of the records whose transaction has not come."""
         self.lists = self.named("lists")
         self.rules = self.named("rules")
+        self.erased = self.named("erased")
+        self.desk = self.named("desk")
         self.columns = self.named("columns")
         """Those of the files that were backfilled, which rules may name."""
         self.models = self.named("models")

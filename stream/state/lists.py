@@ -37,6 +37,10 @@ class Lists:
         """Those that have not expired."""
         return _unexpired(self._redis.hvals(self._key))
 
+    def stored(self) -> list[Entry]:
+        """With those that have expired, and are not yet gone."""
+        return [msgspec.json.decode(entry, type=Entry) for entry in self._redis.hvals(self._key)]
+
     def put(self, entry: Entry) -> None:
         """Returns once Kafka has it."""
         Control(self._namespace).set_entry(entry.id, msgspec.json.encode(entry))

@@ -1,6 +1,8 @@
 """What a namespace keeps in Redis, and the reads that any process may make of it."""
 
+import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 from more_itertools import chunked
@@ -80,6 +82,13 @@ class Namespace:
         """The values of a hash that copies the control topic, after the offset that they reflect."""
         offset, values = self.redis.pipeline().hget(self.keys.checkpoint, "control").hvals(key).execute()
         return (offset or b"").decode(), values
+
+    def note_desk(self, database: Path) -> None:
+        self.redis.set(self.keys.desk, os.fsencode(database.absolute()))
+
+    def desk(self) -> Path | None:
+        """Where the latest desk kept its database, perhaps on another host."""
+        return Path(os.fsdecode(path)) if (path := self.redis.get(self.keys.desk)) else None
 
     def note_columns(self, columns: Iterable[str]) -> None:
         self.redis.sadd(self.keys.columns, *columns)

@@ -29,6 +29,7 @@ from stream.clients.kafka import Partition
 from stream.clients.redis import Command, exchange
 from stream.errors import StateLost
 from stream.state.checkpoint import Checkpoint, MessageMark, filled_field, mark_field, offset_field
+from stream.state.erasures import ErasedInRedis
 from stream.state.evictions import Evictions
 from stream.state.fraud_log import FraudLog
 from stream.state.lists import Lists
@@ -73,7 +74,7 @@ class Store:
         """A backfill takes any time, and keeps nothing for late identities."""
         self.namespace, self.profile, self._backfilling = namespace, profile, backfilling
         self.models, self.frauds = Models(namespace), FraudLog(namespace, profile)
-        self._rules = Rules(namespace)
+        self._rules, self._erased = Rules(namespace), ErasedInRedis(namespace)
         self._earlier_scorer = lru_cache(maxsize=4)(
             lambda model, rule_set: self.models.scorer(model).with_rules(self._rules.named(rule_set))
         )
@@ -120,7 +121,8 @@ class Store:
             past.states[family].update(zip(own.tolist(), unread, strict=False))
         lists = self._lists.in_force(self.checkpoint.text("control"))
         recall = partial(self.recall, own=step.scorer)
-        state = State(records, past, lists, recall, self._time_limits(step.scorer))
+        erased = self._erased.at(checkpoint.text("control")).among(step.ids)
+        state = State(records, past, lists, recall, self._time_limits(step.scorer), erased)
         waiting = {id_ for id_, record in records.items() if not record.model}
         return Snapshot(step, state, keys, values, checkpoint.text("stamp"), waiting, shared, past.tracking)
 
@@ -180,6 +182,7 @@ class Store:
             "digest": hashlib.sha1(b"|".join(snapshot.values), usedforsecurity=False).hexdigest(),
             "keep": str(int(self.profile.horizon_seconds + GRACE)),
             "counts": {name: str(count) for name, count in counts.items()},
+            "control_read": self.checkpoint.text("control"),
             "signals_read": tracked,
             "signals": tracked if tracking is snapshot.tracking else msgspec.json.encode(tracking).decode(),
             "shared": shared_plan,

@@ -35,12 +35,13 @@ class Backfilled:
     """Rows that the namespace already had, and did not count again."""
     reused: int = 0
     """Rows left out because their id stands for another payment."""
+    erased: int = 0
     filled: int = 0
     """Rows that the namespace already had, and that now count in its new signals too."""
 
     @property
     def rows(self) -> int:
-        return self.new + self.seen + self.reused
+        return self.new + self.seen + self.reused + self.erased
 
 
 def backfill(
@@ -77,6 +78,7 @@ def backfill(
         totals.filled = _fill_signals(store, scorer, file, progress)
         for outcome in (_apply(store, step) for step in steps()):
             totals.new += len(outcome.decided) - outcome.repeats
+            totals.erased += outcome.erased
             totals.seen += outcome.repeats
             totals.reused += sum(field == "transactions" for field, _, _ in outcome.rejects)
             progress("Backfilling", totals.rows / count)

@@ -1,20 +1,23 @@
 """Joins the scores of two namespaces that read the same topics, and the labels that have come."""
 
-import sqlite3
 from collections import Counter
 from dataclasses import dataclass
 
-import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from features.errors import BadInput
 from features.labels import ends_as_fraud
 from features.profile import Profile
-from stream.clients import kafka
-from stream.messages import decode_score
+from ingest.archive.archive import Archive
+from ingest.archive.decisions import last_decisions
+from ingest.archive.layout import KEY, keys_of
+from ingest.archive.past import standing_reports
+from stream.archive.scratch import scratch_archive
 from stream.settings import Settings
 from stream.state.namespace import Namespace
 from stream.state.rules import Rules
-from stream.tools.scratch import require_topics, scratch_database, standing_reports
 
 
 @dataclass(frozen=True)
@@ -47,66 +50,51 @@ class Comparison:
 
 def compare(champion: Settings, namespace: str, profile: Profile) -> Comparison:
     """Takes each transaction's highest revision."""
-    challenger = champion.model_copy(update={"namespace": namespace, "scores_topic": None})
+    challenger = champion.model_copy(
+        update={"namespace": namespace, "scores_topic": None, "control_topic": None}
+    )
     if challenger.topic("scores") == champion.topic("scores"):
         raise BadInput(f"{namespace} is the champion's own namespace. Name the challenger's.")
-    require_topics(champion, [champion.topic("scores"), challenger.topic("scores")])
-    with scratch_database() as database:
-        _load(database, "champion", champion)
-        _load(database, "challenger", challenger)
-        database.execute("CREATE TABLE outcomes (id TEXT PRIMARY KEY, fraud) WITHOUT ROWID")
-        for id_, reports in standing_reports(database, champion, profile, Counter()):
-            database.execute("INSERT INTO outcomes VALUES (?, ?)", (id_, ends_as_fraud(list(reports))))
-        shared, listed, frauds, alerts = database.execute(
-            """SELECT count(*), total(a.listed OR b.listed), total(fraud AND NOT (a.listed OR b.listed)),
-                total(a.flagged AND NOT (a.listed OR b.listed))
-            FROM champion a JOIN challenger b USING (id) LEFT JOIN outcomes USING (id)"""
-        ).fetchone()
-        sides = (
-            _side(database, name, own, other, shared, int(alerts))
-            for name, own, other in (
-                (champion.namespace, "champion", "challenger"),
-                (namespace, "challenger", "champion"),
-            )
-        )
-        return Comparison(shared - int(listed), int(listed), int(frauds), *sides)
-
-
-def _load(database: sqlite3.Connection, table: str, settings: Settings) -> None:
-    database.execute(
-        f"CREATE TABLE {table} (id TEXT PRIMARY KEY, revision, score, flagged, model, listed) WITHOUT ROWID"
+    with scratch_archive(Namespace(champion), profile, ["scores", "labels"]) as (archive, _):
+        ours, reports = _decisions(champion, archive), standing_reports(archive["labels"].read(), profile.id)
+    with scratch_archive(Namespace(challenger), profile, ["scores"]) as (archive, _):
+        theirs = _decisions(challenger, archive)
+    keys, *places = np.intersect1d(ours[KEY].to_numpy(), theirs[KEY].to_numpy(), True, return_indices=True)
+    pair = [own.take(at) for own, at in zip((ours, theirs), places, strict=True)]
+    by_models = pair[0]["by_model"].to_numpy() & pair[1]["by_model"].to_numpy()
+    pair, verdicts = (
+        [own.filter(by_models) for own in pair],
+        [ends_as_fraud(list(own)) for own in reports.values()],
     )
-    pushes = Rules(Namespace(settings)).pushes()
+    fraud, cleared = (
+        np.isin(keys[by_models], keys_of(reports)[np.equal(verdicts, said)]) for said in (True, False)
+    )
+    flags = [own["flagged"].to_numpy() for own in pair]
+
+    def side(name: str, scored: pa.Table, at: int) -> Side:
+        alerts, alone = flags[at], flags[at] & ~flags[1 - at]
+        top = np.argsort(-pair[at]["score"].to_numpy(), kind="stable")[: flags[0].sum()]
+        models = {own["values"]: own["counts"] for own in pair[at]["model"].value_counts().to_pylist()}
+        counts = alerts, alone, alerts & fraud, alone & fraud, alerts & cleared, fraud[top]
+        return Side(
+            name,
+            dict(Counter(models).most_common()),
+            len(scored) - len(keys),
+            *(int(own.sum()) for own in counts),
+        )
+
+    sides = side(champion.namespace, ours, 0), side(namespace, theirs, 1)
+    return Comparison(int(by_models.sum()), int((~by_models).sum()), int(fraud.sum()), *sides)
+
+
+def _decisions(settings: Settings, archive: Archive) -> pa.Table:
+    """Each transaction's last, with whether the model alone made it."""
+    found, pushes = last_decisions(archive["decisions"]), Rules(Namespace(settings)).pushes()
     shadows = {
         (push.rule_set.id, rule.name) for push in pushes for rule in push.rule_set.rules if rule.shadow
     }
-    for messages in kafka.read_topic(settings, "scores"):
-        for message in messages:
-            try:
-                new = decode_score(message.value() or b"")
-            except (msgspec.DecodeError, UnicodeError):
-                continue  # No worker wrote it, so it is no side's decision.
-            ruled = any((new.rule_set, name) not in shadows for name in new.rules or ())
-            left_out = ruled or new.listed is not None or new.score is None
-            database.execute(
-                f"""INSERT OR REPLACE INTO {table} SELECT ?1, ?2, ?3, ?4, ?5, ?6
-                WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE id = ?1 AND revision >= ?2)""",
-                (str(new.id), new.revision, new.score, new.flagged, new.model, left_out),
-            )
-
-
-def _side(
-    database: sqlite3.Connection, namespace: str, own: str, other: str, shared: int, budget: int
-) -> Side:
-    pairs = f"""FROM {own} a JOIN {other} b USING (id) LEFT JOIN outcomes USING (id)
-        WHERE NOT (a.listed OR b.listed)"""
-    counts = database.execute(
-        f"""SELECT count(*), total(NOT b.flagged), total(fraud), total(fraud AND NOT b.flagged),
-            total(NOT fraud),
-            (SELECT total(fraud) FROM (SELECT fraud {pairs} ORDER BY a.score DESC, id LIMIT ?))
-        {pairs} AND a.flagged""",
-        (budget,),
-    ).fetchone()
-    models = dict(database.execute(f"SELECT a.model, count(*) {pairs} GROUP BY 1 ORDER BY 2 DESC"))
-    (scored,) = database.execute(f"SELECT count(*) FROM {own}").fetchone()
-    return Side(namespace, models, scored - shared, *map(int, counts))
+    by_model = found["list_entry"].is_null().to_numpy() & found["score"].is_valid().to_numpy()
+    ruled = np.flatnonzero(pc.list_value_length(found["rules"]).to_numpy())
+    for row, own in zip(ruled, found.take(ruled).select(["rule_set", "rules"]).to_pylist(), strict=True):
+        by_model[row] &= all((own["rule_set"], name) in shadows for name in own["rules"])
+    return found.append_column("by_model", pa.array(by_model))

@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
 
 from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, Consumer, Message
 
@@ -55,8 +54,7 @@ def read_letters(
 
 
 def _letter(message: Message) -> DeadLetter:
-    raw: Any = message.headers() or ()
-    said = {name: (value or b"").decode(errors="replace") for name, value in raw}
+    said = kafka.headers_of(message)
     try:
         origin = said["topic"], int(said["partition"]), int(said["offset"])
         cause, reason = said["cause"], said["reason"]

@@ -19,6 +19,8 @@ from ingest.messages.fields import Rejected
 from scoring.bundle import Bundle, Manifest, load_bundle
 from scoring.filling import describe_unfilled
 from scoring.scorer import Scorer
+from stream.archive.follower import lag_of
+from stream.archive.opening import archive_of
 from stream.clients import kafka
 from stream.clients.redis import connect, log_in
 from stream.clients.topics import CHECKED, Configs, check_configs, read_configs, retention
@@ -72,6 +74,7 @@ class Doctor:
             "workers": self._workers,
             "lag": self._lag,
             "messages": self._messages,
+            "archive": self._archive,
         }
         for name, look in checks.items():
             try:
@@ -242,6 +245,29 @@ class Doctor:
                 "problem" if 2 * len(rejects) >= len(values) else "warning",
                 f"{len(rejects):,} of the latest {len(values):,} in {name} do not decode, mostly {cause}: "
                 f"{reason} Mend the producer or the profile, and see `fraudline dead-letters`.",
+            )
+
+    def _archive(self) -> Findings:
+        if not (archive := archive_of(self._settings)):
+            yield Finding("ok", "None is kept here. `fraudline archive` keeps one in FRAUDLINE_ARCHIVE.")
+            return
+        if not archive.owner():
+            yield Finding("warning", f"There is none at {archive.address} yet. Start `fraudline archive`.")
+            return
+        if self._partitions:
+            waiting, is_late = lag_of(self._settings, archive, _LATE_SECONDS)
+            kept = sum(archive["transactions"].rows_by_day().values())
+            text = f"{kept:,} transactions are in {archive.address}, and {waiting:,} messages are waiting"
+            cure = "Start `fraudline archive`, or see its log."
+            yield (
+                Finding("problem", f"{text}, some for over {_LATE_SECONDS} s. {cure}")
+                if is_late
+                else Finding("ok", f"{text}.")
+            )
+        if gaps := archive.notes("gap"):
+            cure = "Backfill their days from your files. The table `notes` has their offsets."
+            yield Finding(
+                "warning", f"Kafka dropped messages before they were archived, {len(gaps):,} times. {cure}"
             )
 
     def _latest(self, topic: Topic) -> list[bytes | None]:

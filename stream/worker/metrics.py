@@ -7,6 +7,9 @@ _SECONDS = (0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600
 MESSAGES = Counter("fraudline_messages", "Messages read, stored and answered.", ["topic"])
 SCORED = Counter("fraudline_scored", "Transactions scored for the first time.")
 REPEATS = Counter("fraudline_repeats", "Transactions that came again, and got their stored output.")
+ERASED = Counter(
+    "fraudline_erased", "Transactions that came again after their erasure, and were passed over."
+)
 ALERTS = Counter("fraudline_alerts", "Alerts published.")
 DECISIONS = Counter("fraudline_decisions", "First decisions.", ["action"])
 RULE_MATCHES = Counter(

@@ -45,6 +45,8 @@ class Monitor:
             if messages:
                 metrics.MESSAGES.labels(topic).inc(len(messages))
         metrics.REPEATS.inc(outcome.repeats)
+        if outcome.erased:
+            metrics.ERASED.inc(outcome.erased)
         metrics.LATE_IDENTITIES.inc(outcome.revised)
         metrics.ALERTS.inc(sum([record.alert is not None for _, record in outcome.decided]))
         for (name, cause), count in Counter(
@@ -58,7 +60,9 @@ class Monitor:
             metrics.LATENCY.observe(max(time.time() - transactions[0].timestamp()[1] / 1000, 0))
             health = self._health
             health.rejected_in_a_row = (
-                0 if outcome.scored or outcome.repeats else health.rejected_in_a_row + len(transactions)
+                0
+                if outcome.scored or outcome.repeats or outcome.erased
+                else health.rejected_in_a_row + len(transactions)
             )
             if health.rejected_in_a_row >= REJECT_RUN:
                 self._warn("reject run", health.faults()[-1], every=60)

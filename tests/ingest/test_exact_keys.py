@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from ingest.messages.tidying import Tidier
 
 from features.catalog import Catalog, fingerprint
 from features.errors import BadInput
@@ -16,7 +17,6 @@ from features.profile import Profile, load_profile
 from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
 from ingest.messages.json_format import parse
-from ingest.messages.tidying import Tidier
 from scoring.backtest import Backtest
 from scoring.records import Waiting, from_waiting
 from tests.features.payments import PROFILE as PAYMENTS

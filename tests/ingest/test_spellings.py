@@ -4,10 +4,10 @@ import json
 import tracemalloc
 
 import pytest
+from ingest.messages.tidying import Tidier
 
 from features.labels import Report
 from ingest.messages.decoder import Decoder
-from ingest.messages.tidying import Tidier
 from tests.ingest import shop
 from tests.ingest.test_decoding import read, sent
 

@@ -15,7 +15,6 @@ from features.labels import LabelFeed
 from features.profile import load_profile
 from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
-from ingest.messages.tidying import Tidier
 from scoring.bundle import load_bundle
 from scoring.scorer import Scorer
 from scoring.step import Events, Step
@@ -25,7 +24,7 @@ from stream.state.namespace import Namespace
 from stream.state.store import Consumed, Store
 from stream.tools.doctor import Doctor
 from stream.tools.replay import Pace, Replay
-from tests.stream.in_process import run
+from tests.stream.in_process import run, send
 from tests.stream.running import assert_stream_equals, backtest, page, published, start_workers
 from tests.training.payments import PROFILE
 from tests.waiting import wait_for
@@ -93,12 +92,14 @@ def test_one_worker_drains_a_keyed_backlog_in_the_order_of_its_events(settings, 
     assert_stream_equals(settings, expected)
 
 
-def test_an_export_is_not_replayed_without_the_parts_of_its_secrets(settings, tmp_path, monkeypatch):
+def test_an_export_is_not_replayed_without_the_parts_of_its_secrets(settings, command, tmp_path, monkeypatch):
     monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "0123456789abcdef")
     profile = msgspec.structs.replace(PROFILE, secret=("card",), derived={"bin": "prefix(card, 6)"})
-    row = Tidier(profile).tidy({"amount": 2, "card": "4111111111111111"})
-    assert row["prefix(card, 6)"] == "411111"
-    (path := tmp_path / "transactions.jsonl").write_text(json.dumps(row | {"id": 1, "time": 5}))
+    Namespace(settings).claim(profile)
+    send(settings, "transactions", [{"id": 1, "time": 5, "amount": 2, "card": "4111111111111111"}])
+    command("export", "--out", tmp_path)
+    path = tmp_path / "transactions.jsonl"
+    assert json.loads(path.read_text())["prefix(card, 6)"] == "411111"
     replay = Replay(Namespace(settings), profile, LabelFeed(None), Pace(), print)
     with pytest.raises(BadInput, match="holds secrets as hashes"):
         replay.run(TransactionFile(path, profile), -math.inf, lambda *_: None)

@@ -1,0 +1,1 @@
+"""Keeps the archive up with the topics."""
