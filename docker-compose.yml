@@ -112,7 +112,10 @@ services:
     restart: unless-stopped
     command: [review, --host, 0.0.0.0, --port, "8080", --database, /data/review.sqlite]
     ports: ["127.0.0.1:8080:8080"]
-    volumes: ["review:/data"]
+    volumes: ["review:/data", "archive:/kept:ro"]
+    environment:
+      <<: *servers
+      FRAUDLINE_ARCHIVE: /kept/archive
 
   demo-prepare:
     <<: *fraudline
@@ -168,7 +171,7 @@ services:
   demo-review:
     <<: *fraudline
     profiles: [demo]
-    environment: *demo-servers
+    environment: *demo-archive
     volumes: ["demo:/data"]
     command: [review, --host, 0.0.0.0, --port, "8081", --database, /data/review.sqlite]
     ports: ["127.0.0.1:8081:8081"]

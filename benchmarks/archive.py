@@ -82,6 +82,6 @@ def _search(archive, column, hashes, expected):
     seconds = []
     for own in hashes.tolist():
         began = time.perf_counter()
-        assert len(Archive(archive.address).transactions_with(column, [own])) == expected
+        assert len(Archive(archive.address).rows_with(column, [own])) == expected
         seconds.append(time.perf_counter() - began)
     return f"{1000 * median(seconds):.0f}"

@@ -1,121 +1,133 @@
-"""The review desk at a million alerts: how fast it takes them in from Kafka, and how fast its pages answer.
+"""The review desk with a million alerts and ten million archived payments, beside a hundredth of each.
 
-Run it with `python -m benchmarks.desk [--alerts N]`.
+Run it with `python -m benchmarks.desk [--alerts N]`. It fills the database and the archive directly.
 """
 
 import argparse
 import http.client
 import os
-import random
-import sqlite3
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
-import uuid
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from review.store.database import one
-from stream.clients.kafka import admin, producer
-from stream.clients.topics import ensure_topics
-from stream.settings import Settings
-from tests.review.made_up import alert
+import numpy as np
+import pyarrow as pa
+
+from benchmarks.running import FRAUDLINE, environment, namespace, table
+from features.clock import DAY
+from features.profile import load_profile
+from ingest.archive import layout
+from ingest.archive.address import Address
+from ingest.archive.archive import Archive
+from ingest.archive.upkeep import tidy
+from review.store.database import Database, one
+from stream.state.namespace import Namespace
+from tests.review.made_up import alert, store
 from tests.servers.choice import running_servers
 
-# Sent at a time, and taken in before the next: the embedded broker keeps only 5 MiB a partition.
-ROUND = {True: 100_000, False: 8000}
+DAYS = 180
 
 
-def send(settings, first, last, total):
-    """Two alerts a client on average, and one client with 1% of them all."""
-    writer, chance = producer(settings), random.Random(first)
-    for id_ in range(first, last):
-        client = 0 if id_ % 100 == 0 else chance.randrange(1, total // 2 + 2)
-        amount, score = round(chance.lognormvariate(4, 1), 2), chance.uniform(0.2, 1)
-        body = alert(50_000_000 + id_, client, amount, score, time=id_ * 180 * 86400 // total)
-        writer.produce(settings.topic("alerts"), body, str(id_))
-        if id_ % 10_000 == 0:
-            writer.flush()
-    writer.flush()
+def clients_of(numbers, payments):
+    """Each pays about ten times, on any days, and client 1 makes 1% of all payments."""
+    return np.where(numbers % 1000 < 10, 1, 2 + layout.events_of(numbers) % (payments // 10))
 
 
-def milliseconds(address, *paths, times=200):
-    """The median time of each page. They are asked for in turn, so that noise falls on all alike."""
-    url = urlsplit(address)
-    taken = [[] for _ in paths]
+def fill_archive(archive, payments):
+    for day, numbers in enumerate(np.array_split(np.arange(payments), DAYS)):
+        ids, clients = list(map(str, numbers.tolist())), clients_of(numbers, payments)
+        own = {"TransactionID": ids, layout.KEY: layout.keys_of(ids), layout.DAY_OF: np.full(len(ids), day)}
+        paid = {"TransactionAmt": numbers % 9973 / 10, "card1": clients * 1.0, "addr1": clients % 300 * 1.0}
+        paid |= {layout.CLIENT: clients, layout.TIME: DAY * (day + np.arange(len(ids)) / len(ids))}
+        archive["transactions"].append(pa.table(own | paid))
+        decided = pa.array([(0.1, False, "approve", "m1", None, [], None)], pa.struct(layout.DECISION))
+        decisions = dict(zip(layout.DECISION, decided.take(0 * numbers).flatten(), strict=True))
+        archive["decisions"].append(pa.table(own | decisions | {"revision": 0 * numbers}))
+        if day % 10 == 5:
+            tidy(archive)
+
+
+def fill_desk(database, payments):
+    """Every tenth payment has an alert. Returns how many it stored a second."""
+    chance, seconds = np.random.default_rng(0), 0.0
+    for numbers in np.array_split(np.arange(0, payments, 10), payments // 30_000 + 1):
+        rows = zip(numbers.tolist(), clients_of(numbers, payments).tolist(), strict=True)
+        bodies = [
+            alert(n, f"{client:016x}", n % 9973 / 10, chance.uniform(0.2, 1), time=n * DAYS * DAY // payments)
+            for n, client in rows
+        ]
+        began = time.perf_counter()
+        store(database, *bodies)
+        seconds += time.perf_counter() - began
+    return payments / 10 / seconds
+
+
+def milliseconds(address, path, times=7):
+    url, taken = urlsplit(address), []
     with closing(http.client.HTTPConnection(url.netloc)) as connection:
         for _ in range(times):
-            for path, found in zip(paths, taken, strict=True):
-                started = time.perf_counter()
-                connection.request("GET", f"{path}{'&' if '?' in path else '?'}{url.query}")
-                response = connection.getresponse()
-                response.read()
-                found.append(1000 * (time.perf_counter() - started))
-                assert response.status == 200, f"{path} answered {response.status}"
-    return [statistics.median(found) for found in taken]
+            started = time.perf_counter()
+            connection.request("GET", f"{path}{'&' if '?' in path else '?'}{url.query}")
+            (response := connection.getresponse()).read()
+            taken.append(1000 * (time.perf_counter() - started))
+            assert response.status == 200, f"{path} answered {response.status}"
+    return statistics.median(taken)
 
 
-def measure(settings, address, path, total, round_):
-    [empty] = milliseconds(address, "/")
-    print(f"{'Queue of an empty desk':<36}{empty:8.2f} ms")
-    with closing(sqlite3.connect(path)) as db:
-        rates = []
-        for first in range(0, total, round_):
-            last, started = min(first + round_, total), time.perf_counter()
-            send(settings, first, last, total)
-            while (one(db, "SELECT max(number) FROM alerts") or 0) < last:
-                time.sleep(0.02)
-            rates.append((last - first) / (time.perf_counter() - started))
-            print(f"{last:,} alerts stored, at {rates[-1]:,.0f} a second", file=sys.stderr)
-        cases = one(db, "SELECT count(*) FROM cases")
-        size = one(db, "PRAGMA page_count") * one(db, "PRAGMA page_size")
-        largest = one(db, "SELECT id FROM cases ORDER BY alerts DESC")
-        usual = one(db, "SELECT id FROM cases WHERE alerts = 2")
-    quick = {
-        "Empty page (no case has the status)": "/?status=fraud",
-        "Queue": "/",
-        "Queue, filtered": "/?score=0.9&amount=100",
-        "Queue, linked to fraud (none is)": "/?linked=true",
-        "Search for an id": f"/?q={50_000_000 + total // 2}",
-        "Case of 2 alerts": f"/cases/{usual}",
-        f"Case of {total // 100:,} alerts": f"/cases/{largest}",
-    }
-    slow = {
-        "Queue, last page": f"/?page={cases // 25}",
-        "Amount filter that matches nothing": "/?amount=1e9",
-        "Search that matches everything": "/?q=example.com",
-        "Overview": "/overview",
-    }
-    for pages, times in ((quick, 200), (slow, 3)):
-        for name, taken in zip(pages, milliseconds(address, *pages.values(), times=times), strict=True):
-            print(f"{name:<36}{taken:8.2f} ms {taken / empty:8.1f} times the empty desk's")
-    print(f"{total:,} alerts in {cases:,} cases take {size / 1e6:,.0f} MB.")
-    print(f"Intake: {statistics.harmonic_mean(rates):,.0f} alerts a second; slowest round {min(rates):,.0f}.")
+def measure(alerts):
+    with namespace() as settings, tempfile.TemporaryDirectory() as folder:
+        Namespace(settings).claim(load_profile())
+        (archive := Archive(Address(f"{folder}/archive"))).claim(settings.namespace, load_profile())
+        fill_archive(archive, 10 * alerts)
+        with closing(Database(Path(folder, "desk.sqlite"), settings.namespace)) as database:
+            print(f"Stored {alerts:,} alerts at {fill_desk(database, 10 * alerts):,.0f} a second.")
+            with database.read() as db:
+                cases = one(db, "SELECT count(*) FROM cases")
+                usual, client = db.execute("SELECT id, client FROM cases WHERE alerts = 2").fetchone()
+        pages = {
+            "The queue": "/",
+            "Its last page": f"/?page={cases // 25}",
+            "Its middle page": f"/?page={cases // 50}",
+            "A filter": "/?score=0.9&amount=100",
+            "A filter that matches nothing": "/?amount=1e9",
+            "A search for an id": f"/?q={5 * alerts}",
+            "A search for an amount": "/?q=123.40",
+            "A search that matches every alert": "/?q=example.com",
+            "A usual case, with its client's payments": f"/cases/{usual}",
+            "The case with 1% of all": "/cases/1",
+            "A usual card's payments": f"/payments?column=card1&value={int(client, 16)}",
+            "A busy value's payments": "/payments?column=addr1&value=7",
+            "The overview": "/overview",
+            "The audit trail": "/audit",
+        }
+        command = [*FRAUDLINE, "review", "--port", "0", "--database", database.path]
+        env = environment(settings, FRAUDLINE_ARCHIVE=archive.address.root)
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as desk:
+            try:
+                address = desk.stdout.readline().split()[-1]
+                time.sleep(3)  # Its jobs connect.
+                return {name: milliseconds(address, path) for name, path in pages.items()}
+            finally:
+                desk.terminate()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--alerts", type=int, default=1_000_000)
-    total = parser.parse_args().alerts
-    with running_servers() as servers, tempfile.TemporaryDirectory() as folder:
-        os.environ.update(
-            servers.env, FRAUDLINE_NAMESPACE=f"bench-{uuid.uuid4().hex[:8]}", FRAUDLINE_PARTITIONS="4"
-        )
-        settings, path = Settings(), Path(folder, "desk.sqlite")
-        topics = [settings.topic(topic) for topic in ensure_topics(settings)]
-        command = [sys.executable, "-m", "fraudline", "review", "--port", "0", "--database", path]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as desk:
-            try:
-                measure(settings, desk.stdout.readline().split()[-1], path, total, ROUND[servers.real])
-            finally:
-                desk.terminate()
-                if servers.real:
-                    client = admin(settings)
-                    for deletion in client.delete_topics(topics).values():
-                        deletion.result()
+    alerts = parser.parse_args().alerts
+    with running_servers() as servers:
+        os.environ.update(servers.env)
+        small, large = measure(alerts // 100), measure(alerts)
+    lines = [
+        [name, f"{ms:.1f}", f"{large[name]:.1f}", f"{large[name] / ms:.1f}"] for name, ms in small.items()
+    ]
+    table(
+        "Pages, in milliseconds", ["Page", f"{alerts // 100:,} alerts", f"{alerts:,}", "Times as long"], lines
+    )
 
 
 if __name__ == "__main__":

@@ -108,6 +108,12 @@ class Keys:
             partition[guests] = [token_of(f" {rows.ids[row]}") for row in guests.tolist()]
         return mix(codes, self._member, self._needed, self._seeds)
 
+    def of_lone_columns(self, rows: Rows) -> Integers:
+        """Rows by those of `profile.list_keys` that are no keys."""
+        names = [*self.profile.list_keys][len(self.profile.keys) :]
+        columns = [self.profile.list_keys[name][0] for name in names]
+        return _lone_keys(names, Codes(rows.schema, columns).of(rows))
+
     def partial(self, rows: Rows) -> Mask:
         """Whether a part of the client is missing, so that its key may pool strangers or tell nobody."""
         partial: Mask = ~self._codes(rows).take(self._client, axis=1).all(axis=1)  # type: ignore[assignment]
@@ -136,13 +142,22 @@ class Keys:
         return [{part: text for part, text in zip(columns, row, strict=True) if text} for row in every]
 
     def of_fields(self, name: str, fields: Mapping[str, str]) -> int:
-        codes = np.zeros((1, len(self.profile.key_parts)), np.int64)
-        for part, text in fields.items():
+        def code(part: str) -> int:
+            if not (text := fields.get(part)):
+                return 0
             exact = self.profile.is_text(column_of(part)) or _read_number(self.profile, part, text)[1]
-            code = token_of(text) if exact else code_of(np.float32(text))
-            codes[0, self.profile.key_parts.index(part)] = code
+            return token_of(text) if exact else int(code_of(np.float32(text)))
+
+        if name not in self.profile.keys:
+            return int(_lone_keys([name], np.array([list(map(code, self.profile.list_keys[name]))])).item())
+        codes = np.array([list(map(code, self.profile.key_parts))], np.int64)
         keys = mix(codes, self._member, self._needed, self._seeds)
         return int(keys[0, list(self.profile.keys).index(name)])
+
+
+def _lone_keys(names: Sequence[str], codes: Integers) -> Integers:
+    each = np.eye(len(names), dtype=np.bool_)
+    return mix(codes, each, each, np.array(list(map(token_of, names)), np.int64))
 
 
 def _read_number(profile: Profile, part: str, text: str | None) -> Code:
@@ -151,10 +166,10 @@ def _read_number(profile: Profile, part: str, text: str | None) -> Code:
 
 def as_fields(profile: Profile, name: str, typed: Mapping[str, str]) -> dict[str, str]:
     """A key's typed values as an alert's `fields` would hold them. A secret may be plain or concealed."""
-    if name not in profile.keys:
-        raise BadInput(f"The profile has no key {name}. It has: {', '.join(profile.keys)}.")
+    if name not in profile.list_keys:
+        raise BadInput(f"The profile has no key {name}. It has: {', '.join(profile.list_keys)}.")
     fields = {}
-    for part in profile.keys[name]:
+    for part in profile.list_keys[name]:
         try:
             if profile.is_text(column_of(part)):
                 text = text_of(typed.get(part))
@@ -174,20 +189,20 @@ def key_of(profile: Profile, name: str, typed: Mapping[str, str]) -> int:
     if _is_guest(profile, name, fields):
         raise BadInput(f"The key {name} needs a value for {profile.partition_key}.")
     if (key := Keys(profile).of_fields(name, fields)) == ABSENT:
-        missing = [part for part in profile.keys[name] if part not in fields]
+        missing = [part for part in profile.list_keys[name] if part not in fields]
         raise BadInput(f"The key {name} needs a value for {' or '.join(missing)}.")
     return key
 
 
 def _is_guest(profile: Profile, name: str, fields: Mapping[str, str]) -> bool:
-    return profile.partition_key in profile.keys[name] and profile.partition_key not in fields
+    return profile.partition_key in profile.list_keys[name] and profile.partition_key not in fields
 
 
 def describe_key(profile: Profile, name: str, fields: Mapping[str, str]) -> str:
     """A key in words: "card1 9633 and addr1 315". It names columns, since a key may pool several people."""
     *most, last = [
         f"{part} {fields[part]}" if part in fields else f"a missing {column_of(part)}"
-        for part in profile.keys[name]
+        for part in profile.list_keys[name]
     ]
     return f"{', '.join(most)} and {last}" if most else last
 

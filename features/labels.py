@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from features.clock import DAY
-from features.rows import Doubles, Floats
+from features.rows import Doubles, Floats, Mask
 
 USUAL_DELAY = 7.0 * DAY
 """How long a fraud takes to be reported, unless the user says."""
@@ -141,6 +141,10 @@ class LabelFeed:
     @property
     def replaces_column(self) -> bool:
         return self.reports is not None and not self.beside_column
+
+    def tells(self, is_fraud: Floats) -> Mask:
+        """The rows that are known to be honest if it has no report on them."""
+        return self.replaces_column | (~np.isnan(is_fraud) & (self.delay is not None))
 
     def reported(self, ids: Sequence[str], time: Doubles, is_fraud: Floats) -> Floats:
         """1 where the reports come to fraud, and else 0."""

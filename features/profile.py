@@ -191,6 +191,21 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         return tuple(dict.fromkeys(map(column_of, self.key_parts)))
 
     @cached_property
+    def entity_columns(self) -> tuple[str, ...]:
+        """Those that name something by themselves, such as a card or a device: of keys, and of signals."""
+        by = (
+            node for signal in self.definitions.signals.values() for node in signal.by if node.op == "column"
+        )
+        named = (*self.key_parts, *(node.name for node in by if node.name not in self.definitions.readings))
+        return tuple(name for name in dict.fromkeys(named) if not name.startswith(SINCE))
+
+    @cached_property
+    def list_keys(self) -> dict[str, tuple[str, ...]]:
+        """What a block or allow entry can name: every key, and every other entity column on its own."""
+        lone = (column for column in self.entity_columns if (column,) not in self.keys.values())
+        return self.keys | {f"only {column}": (column,) for column in lone}
+
+    @cached_property
     def code_columns(self) -> frozenset[str]:
         """The number columns that are compared for equality or subtracted, so that every digit counts."""
         read = {name for name, is_text in self._expression_columns.items() if not is_text}

@@ -11,8 +11,8 @@ from scoring.bundle import Manifest
 from scoring.rules.rule_set import Rule, RuleSet
 from scoring.rules.trial import Counts, Example, Trial
 from stream.state.namespace import WorkerInfo
+from stream.state.rule_check import Effect
 from stream.state.rules import Push
-from stream.tools.rule_check import Effect
 
 _HEADS = "a day", "frauds", "their money", "honest", "their money", "unlabelled"
 

@@ -54,7 +54,9 @@ class Access(BaseSettings):
 
     def check_form(self, given: str) -> None:
         if not _same(given, self.form_token):
-            raise web.HTTPForbidden(text="This form is not from the running desk. Reload the page.")
+            raise web.HTTPForbidden(
+                text="Nothing was saved, because the form is from before the desk restarted."
+            )
 
     def _has_token(self, request: web.Request) -> bool:
         in_header = _same(request.headers.get("Authorization", ""), f"Bearer {self.token}")

@@ -11,7 +11,9 @@ from confluent_kafka import KafkaException
 from features.clock import Clock
 from features.errors import Failure
 from features.profile import Profile
+from review.holds import Holds
 from review.store.database import Database, fact, set_fact
+from review.tasks import Tasks
 from stream.errors import OUTAGES
 from stream.settings import Settings
 from stream.state.namespace import Namespace
@@ -24,7 +26,7 @@ class Desk:
         self.settings = settings
         self.database = database
         self.namespace = Namespace(settings)
-        self.stopping = threading.Event()
+        self.stopping, self.holds, self.tasks = threading.Event(), Holds(), Tasks()
         self.troubles: dict[str, str] = {}
         """What is not working, and why. Every page shows it."""
         with database.read() as db:
@@ -34,6 +36,10 @@ class Desk:
     @property
     def clock(self) -> Clock:
         return self.profile.clock if self.profile else Clock("seconds")
+
+    @property
+    def is_dated(self) -> bool:
+        return self.clock.format != "seconds"
 
     def follow_profile(self, working: Callable[[], None]) -> None:
         """Keep a copy of the workers' profile, so that labels can be written while Redis is down."""

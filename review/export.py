@@ -8,40 +8,61 @@ from itertools import islice
 from sqlite3 import Connection
 
 from features.clock import Clock
-from ingest.writing.spreadsheets import as_cell
-from review.store.cases import NO_SCORE, OUTCOME
+from ingest.writing.spreadsheets import as_cell, as_code
+from review.period import Period
+from review.store.cases import NO_SCORE
 from review.store.queue import View
+from review.wording import report_text
 from stream.messages import decode_alert
 
 CsvRows = Iterator[Sequence[object]]
+STATUSES = {
+    "open": "urgency = 2",
+    "declined": "urgency = 1",
+    "fraud": "alerts.fraud IS 1",
+    "legitimate": "outcome = 'legitimate'",
+    "missed": "outcome = 'missed'",
+    "": "(revision >= 0 OR touched)",
+}
+"""Which payments an export of each status holds. Each goes by its own verdict, and not by its case's."""
 
 
-def alert_rows(db: Connection, view: View | None, clock: Clock) -> CsvRows:
-    """The transactions of the view's cases, or of all."""
+def alert_rows(db: Connection, status: str, view: View, in_period: str, clock: Clock) -> CsvRows:
     yield (
         *("id", "case", "time", "amount", "score", "expected_loss", "model", "client", "reasons"),
-        *("outcome", "analyst", "judged_at", "note"),
+        *("outcome", "analyst", "judged_at", "note", "declined", "reported"),
     )
-    where, values = view.where() if view else ("1", [])
+    searched = """number IN (SELECT rowid FROM words WHERE words MATCH :q) OR alerts.case_id IN (
+        SELECT case_id FROM case_actions WHERE action IN (SELECT rowid FROM notes WHERE notes MATCH :q))"""
+    tests = {
+        STATUSES["" if view.q else status]: True,
+        in_period: True,
+        searched: view.q,
+        "score >= :score": view.score is not None,
+        "amount >= :amount": view.amount is not None,
+        "linked": view.linked,
+    }
     for row in db.execute(
-        f"""SELECT alerts.*, {OUTCOME} AS outcome, analyst, at, note
-        FROM alerts LEFT JOIN actions ON actions.id = action
-        WHERE alerts.case_id IN (SELECT id FROM cases WHERE {where})""",
-        values,
+        f"""SELECT alerts.*, analyst, at, note, source
+        FROM alerts LEFT JOIN actions ON actions.id = action LEFT JOIN reports ON reports.id = alerts.id
+        WHERE {" AND ".join(f"({test})" for test, wanted in tests.items() if wanted)}""",
+        {"q": view.query, "score": view.score, "amount": view.amount},
     ):
         alert = decode_alert(row["body"]) if row["body"] else None
         yield (
-            *(row["id"], row["case_id"], alert.time if alert else clock.write(row["time"])),
+            *(as_code(row["id"]), row["case_id"], alert.time if alert else clock.write(row["time"])),
             *(row["amount"], None if row["score"] == NO_SCORE else row["score"], row["loss"], row["model"]),
             alert and alert.client.text,
             alert and " | ".join(reason.text for reason in alert.reasons),
-            *(row["outcome"], row["analyst"], row["at"] and moment(row["at"]), row["note"]),
+            *(row["outcome"], row["analyst"], row["at"] and moment(row["at"]), row["note"], row["declined"]),
+            None if row["reported"] is None else report_text(row["reported"], row["source"]),
         )
 
 
-def audit_rows(db: Connection) -> CsvRows:
-    yield "at", "analyst", "kind", "what", "note", "case"
-    for at, *rest in db.execute("SELECT at, analyst, kind, what, note, case_id FROM actions ORDER BY id"):
+def audit_rows(db: Connection, period: Period) -> CsvRows:
+    yield "at", "analyst", "kind", "what", "note", "case", "scores"
+    columns = "at, analyst, kind, what, note, case_id, scores"
+    for at, *rest in db.execute(f"SELECT {columns} FROM actions WHERE {period.test('at')} ORDER BY id"):
         yield moment(at), *rest
 
 

@@ -11,7 +11,7 @@ from stream.messages import encode_label
 
 _UNSENT = """
     SELECT outbox.number, id, alerts.fraud FROM outbox JOIN alerts USING (id)
-    ORDER BY outbox.number LIMIT 1000"""
+    WHERE replaced = 0 ORDER BY outbox.number LIMIT 1000"""
 """An alert with no verdict has had it undone."""
 
 

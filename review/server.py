@@ -1,6 +1,7 @@
 """The desk's web server: its addresses, the checks before every page, and its life from start to signal."""
 
 import asyncio
+import logging
 import signal
 import sqlite3
 import time
@@ -19,13 +20,15 @@ from yarl import URL
 from features.errors import Failure
 from review.access import Access
 from review.desk import Desk
-from review.intake import read_alerts
+from review.intake import find_missed, read_alerts, read_labels
 from review.outbox import send_labels
-from review.pages import casework, lists, records
+from review.pages import casework, investigation, lists, records, rules
 from review.store.database import Database
-from review.visit import Missing, Visit
+from review.visit import Missing, Visit, refusal_page
 from stream.errors import Unavailable
 from stream.settings import Settings
+
+log = logging.getLogger(__name__)
 
 PageHandler = Callable[[Visit], web.Response | records.Download]
 
@@ -37,15 +40,23 @@ def _no_page(visit: Visit) -> web.Response:
 _PAGES: list[tuple[str, str, PageHandler]] = [
     ("GET", "/", casework.show_queue),
     ("GET", "/cases/{case}", casework.show_case),
-    ("POST", "/cases/{case}", casework.judge_case),
-    ("GET", "/cases/{case}/next", casework.skip_case),
+    ("POST", "/cases/{case}", casework.act_on_case),
+    ("GET", "/cases/{case}/next", casework.next_case),
+    ("GET", "/next", casework.next_case),
+    ("GET", "/payments", investigation.show_payments),
+    ("POST", "/payments", investigation.act_on_payments),
     ("POST", "/undo", casework.undo),
-    ("GET", "/transaction", casework.transaction),
-    ("POST", "/transaction", casework.transaction),
+    ("GET", "/transaction", investigation.transaction),
+    ("POST", "/transaction", investigation.transaction),
     ("GET", "/lists", lists.show_lists),
     ("POST", "/lists", lists.remove_entry),
     ("GET", "/lists/new", lists.new_entry),
     ("POST", "/lists/new", lists.new_entry),
+    ("GET", "/rules", rules.show_rules),
+    ("POST", "/rules", rules.remove_rule),
+    ("GET", "/rules/new", rules.draft_rule),
+    ("POST", "/rules/new", rules.draft_rule),
+    ("GET", "/form-token", records.form_token),
     ("GET", "/overview", records.show_overview),
     ("GET", "/audit", records.show_audit),
     ("GET", "/alerts.csv", records.export_alerts),
@@ -53,6 +64,7 @@ _PAGES: list[tuple[str, str, PageHandler]] = [
     ("POST", "/name", records.give_name),
     ("GET", "/{other:.*}", _no_page),
 ]
+_REFUSALS = {404: "There is no such file.", 405: "This address takes no form.", 413: "The form is too large."}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -94,8 +106,27 @@ async def _send(request: web.Request, download: records.Download) -> web.StreamR
 def make_app(desk: Desk, access: Access, host: str) -> web.Application:
     @web.middleware
     async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
-        access.admit(request, host)
-        return await handler(request)
+        is_admitted = False
+        try:
+            if not isinstance(request.match_info.route.resource, web.StaticResource):
+                access.admit(request, host)
+                is_admitted = True
+            return await handler(request)
+        except web.HTTPClientError as refusal:
+            page = refusal_page(
+                refusal.status, _REFUSALS.get(refusal.status) or refusal.text or "", is_admitted
+            )
+            page.headers.update(
+                {
+                    name: refusal.headers[name]
+                    for name in ("Allow", "WWW-Authenticate")
+                    if name in refusal.headers
+                }
+            )
+            return page
+        except Exception:
+            log.exception("A page failed.")
+            return refusal_page(500, "The desk failed on this page. Its log has the cause.", is_admitted)
 
     async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
         response.headers.update(_HEADERS)
@@ -149,6 +180,8 @@ async def _serve(desk: Desk, access: Access, host: str, port: int, announce: Cal
             desk.follow_profile, "Lists and looking up an id need Redis, which does not answer."
         ),
         desk.keep_running(partial(read_alerts, desk), "New alerts are not coming in."),
+        desk.keep_running(partial(read_labels, desk), "Chargebacks are not coming in."),
+        desk.keep_running(partial(find_missed, desk), "Money missed lacks the latest chargebacks."),
         desk.keep_running(partial(send_labels, desk), "Verdicts are saved, but not yet sent."),
     ]
     bound, port = runner.addresses[0][:2]

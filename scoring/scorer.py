@@ -90,7 +90,7 @@ class Scorer:
         return found
 
     def _entries(self, observed: Observed, lists: Mapping[int, Listed]) -> list[tuple[int, Listed]]:
-        keys = observed.keys
+        keys = np.hstack([observed.keys, self.catalog.keys.of_lone_columns(observed.rows)])
         if observed.rows.long_codes:  # An entry from state format 2 names a long code as a 32-bit float does.
             keys = np.hstack([keys, self.catalog.keys.of(_rounded(observed).rows)])
         found = np.argwhere(np.isin(keys, list(lists))).tolist()

@@ -69,6 +69,11 @@ class History(KeyedFamily):
         packed: list[bytes] = states.view(f"S{self.layout.itemsize}").tolist()
         return packed
 
+    def counts_in(self, states: list[bytes]) -> Integers:
+        """How many transactions each holds."""
+        own = self.unpack(states)
+        return np.asarray(own["held"] + own["summary"]["count"][:, 0], np.int64)
+
     def latest_times(self, states: list[bytes]) -> Doubles:
         own = self.unpack(states)
         latest: Doubles = np.maximum(own["events"]["time"].max(axis=1), own["summary"]["latest"][:, 0])

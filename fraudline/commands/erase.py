@@ -39,12 +39,12 @@ def erase(
     if not (column and has_value):
         raise BadInput("Expected COLUMN=VALUE, such as customer_id=1234.")
     space = open_namespace(kafka=kafka, redis=redis, namespace=namespace)
-    path, is_archived = _desk_file(space, database), bool(space.settings.archive)
+    path, kept = _desk_file(space, database), erasing.kept_archive(space)
     with ExitStack() as stack:
         desk = path and stack.enter_context(closing(Database(path, space.settings.namespace)))
         with progress_bar() as progress:
             progress("Searching", 0)
-            archive = stack.enter_context(erasing.searchable(space))
+            archive = stack.enter_context(erasing.searchable(space, kept))
             found = erasing.find(archive, column, value)
             person, alerts = found.person, []
             if desk:
@@ -54,15 +54,16 @@ def erase(
         rows = ", ".join(f"{count:,} in {name}" for name, count in found.rows.items())
         elsewhere = "no database is here. A desk elsewhere erases its alerts itself"
         print(plain(f"{len(found.ids):,} transactions have that {person.column}."))
-        print(f"  Archive: {rows if is_archived else 'FRAUDLINE_ARCHIVE is not set'}.")
+        print(f"  Archive: {f'{rows}, at {kept.address.absolute}' if kept else 'none is kept'}.")
         print(f"  Redis: {count_keys(space, archive.profile, person, found.ids):,} keys.")
         print(f"  Desk: {f'{len(alerts):,} alerts in {path}' if desk else elsewhere}.")
-        if found.ids and not yes:
-            confirm("Erase them for good?", "Nothing was erased. --yes skips the question.")
+        if not yes:
+            question = "Erase them" if found.ids else "Erase what notes and lists say of it"
+            confirm(f"{question} for good?", "Nothing was erased. --yes skips the question.")
         erasing.erase_from_stream(space, archive.profile, found, author())
         if desk:
             erase_alerts(desk, found.ids, person.column, [person.value, value], author())
-        if is_archived:
+        if kept:
             erasing.erase_from_archive(archive, found, author())
     print("\n".join(map(plain, _what_is_left(space, found))) if found.ids else "Nothing is left to erase.")
 

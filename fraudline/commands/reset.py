@@ -31,6 +31,8 @@ def reset(
     cleared = clearing.reset(space, assume_unshared)
     topics = "the topics not named below" if cleared.shared or cleared.doubtful else "its topics"
     print(f"Cleared namespace {settings.namespace}: {cleared.keys:,} Redis keys, its group and {topics}.")
+    if settings.archive:
+        print("Kept the archive. It holds each id once, so if ids will be used again, name a new one.")
     for topic, groups in cleared.shared.items():
         print(
             plain(f"Kept {topic}, since another namespace or consumer reads it: {', '.join(sorted(groups))}.")

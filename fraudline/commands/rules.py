@@ -93,7 +93,7 @@ def test(
 
 
 def _served(namespace: "Namespace") -> list["Bundle"]:
-    from stream.tools.rule_check import served_bundles
+    from stream.state.rule_check import served_bundles
 
     if not (bundles := served_bundles(namespace)):
         name = namespace.settings.namespace
@@ -138,11 +138,11 @@ def push(
     from fraudline.rules_text import effect_text
     from scoring.rules.rule_set import load_rules
     from scoring.scorer import Scorer
+    from stream.state import rule_check
     from stream.state.control import Control
     from stream.state.models import Models
     from stream.state.namespace import open_namespace
     from stream.state.rules import Rules
-    from stream.tools import rule_check
 
     rule_set, space = load_rules(toml), open_namespace(kafka=kafka, redis=redis, namespace=namespace)
     Control(space).catch_up()
@@ -191,8 +191,8 @@ def rollback(kafka: KafkaAddress = None, redis: RedisAddress = None, namespace: 
     """Undo the latest push."""
     from scoring.scorer import Scorer
     from stream.state.namespace import open_namespace
+    from stream.state.rule_check import served_bundles
     from stream.state.rules import Rules, under
-    from stream.tools.rule_check import served_bundles
 
     space = open_namespace(kafka=kafka, redis=redis, namespace=namespace)
     latest, earlier = (pushed := Rules(space)).way_back()

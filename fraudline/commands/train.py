@@ -65,7 +65,7 @@ def train(
     from training import train as training
     from training.recipe import PAPER, Recipe
     from training.reports.model_report import write_model_report
-    from training.reports.summary import decline_summary, signals_summary, summary, test_days
+    from training.reports.summary import decline_summary, signals_summary, summary
 
     if sum(value is not None for value in (false_positive_rate, alerts_per_day, review_cost)) > 1:
         raise BadInput("Give only one of --false-positive-rate, --alerts-per-day and --review-cost.")
@@ -104,8 +104,10 @@ def train(
         trained = training.train(transactions, recipe, progress)
         trained.bundle.write(folder)
         progress("Writing the report", 0)
-        manifest, period = trained.bundle.manifest, test_days(trained.evaluation)
-        write_model_report(html, manifest, period, trained.test, trained.importance, trained.dropped)
+        manifest, notices = trained.bundle.manifest, [*transactions.notices, *trained.notices]
+        write_model_report(
+            html, manifest, trained.evaluation, notices, trained.test, trained.importance, trained.dropped
+        )
         _check_replaceable(out)
     for notice in trained.notices:
         say(notice)

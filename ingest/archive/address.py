@@ -6,7 +6,7 @@ from pathlib import Path
 
 NOTES = "notes"
 """The table that tells an archive from any other folder."""
-_RANGE = re.compile(r"(.+)@([\d-]*)\.\.([\d-]*)", re.S)
+_RANGE = re.compile(r"(.+)@([\d-]*)(?:\.\.([\d-]*))?", re.S)
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Address:
     def of(cls, typed: str | Path) -> "Address":
         text = re.sub("^s3:/+", "s3://", str(typed))  # A Path keeps only one of the slashes.
         root, first, last = match.groups() if (match := _RANGE.fullmatch(text)) else (text, "", "")
+        last = first if last is None else last
         return cls(
             root.rstrip("/") if root.startswith("s3://") else str(Path(root).expanduser()), first, last
         )
@@ -28,8 +29,12 @@ class Address:
     def is_on_s3(self) -> bool:
         return self.root.startswith("s3://")
 
+    @property
+    def absolute(self) -> str:
+        return self.root if self.is_on_s3 else str(Path(self.root).absolute())
+
     def table(self, name: str) -> str:
-        return f"{self.root if self.is_on_s3 else Path(self.root).absolute()}/{name}"
+        return f"{self.absolute}/{name}"
 
     def __str__(self) -> str:
         return f"{self.root}@{self.first}..{self.last}" if self.first or self.last else self.root

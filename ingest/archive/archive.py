@@ -14,12 +14,11 @@ from features.catalog import fingerprint
 from features.errors import BadInput
 from features.profile import Profile
 from ingest.archive.address import NOTES, Address
-from ingest.archive.layout import BATCH, CLIENT, DAY_OF, FORMAT, KEY, Name
-from ingest.archive.table import ArchiveTable, Overtaken, among, numbers_of
+from ingest.archive.index import BUCKET, Index
+from ingest.archive.layout import BATCH, DAY_OF, FORMAT, KEY, Name
+from ingest.archive.table import ArchiveTable, Overtaken, among
 
 Result = TypeVar("Result")
-BUCKET, BUCKETS, INDEXED = "bucket", 61, "indexed"
-"""The index holds the days of each id's and client's hash, in partitions by the hash."""
 
 
 class Owner(msgspec.Struct, frozen=True):
@@ -58,8 +57,8 @@ class Archive:
         return self._tables[name]
 
     @property
-    def index(self) -> ArchiveTable:
-        return self._table("index", BUCKET)
+    def index(self) -> Index:
+        return Index(self._table("index", BUCKET), self.profile)
 
     def refreshed(self) -> "Archive":
         """Each table is read again when it is next used."""
@@ -105,6 +104,10 @@ class Archive:
                 f"The archive {self.address.root} was kept with other keys or another secret key. {cure}"
             )
 
+    def check_secret_key(self) -> None:
+        if (owner := self.owner()) and owner.fingerprint != fingerprint(owner.profile):
+            raise BadInput(f"FRAUDLINE_SECRET_KEY is not the one with which {self.address.root} was kept.")
+
     def claim(self, namespace: str, profile: Profile) -> None:
         """Makes it if need be. Raises BadInput if it is another namespace's, or holds other keys."""
         if not self.address.is_on_s3:
@@ -117,22 +120,20 @@ class Archive:
             self.add_note("owner", own)
         self.profile = profile
 
-    def days_with(self, column: str, hashes: Collection[int]) -> list[int]:
-        """Those that may hold transactions with these values of KEY or of CLIENT."""
-        buckets = among(BUCKET, {abs(own) % BUCKETS for own in hashes})
-        indexed = self.index.read([DAY_OF], f"{buckets} AND {among(KEY, hashes)}")
-        since = f"{BATCH} > {self.index.position(INDEXED) or 0}"
-        newer = self["transactions"].read([DAY_OF], f"{since} AND {among(column, hashes)}")
-        return sorted(
-            {day for found in (indexed, newer) if len(found) for day in numbers_of(found[DAY_OF]).tolist()}
-        )
+    def days_with(self, column: str, hashes: Collection[int], name: Name = "transactions") -> list[int]:
+        """Those on which a table may have these values of KEY or of CLIENT."""
+        if self[name].version < 0:
+            return []
+        newer = self[name].read([DAY_OF], f"{BATCH} > {self.index.done(name)} AND {among(column, hashes)}")
+        return sorted(self.index.days_with(hashes).union(newer[DAY_OF].to_pylist() if len(newer) else ()))
 
-    def transactions_with(
-        self, column: str, hashes: Collection[int], columns: list[str] | None = None
+    def rows_with(
+        self,
+        column: str,
+        hashes: Collection[int],
+        columns: list[str] | None = None,
+        name: Name = "transactions",
     ) -> pa.Table:
         """By KEY or by CLIENT, at a cost that hardly grows with the archive."""
-        where = f"{among(DAY_OF, self.days_with(column, hashes))} AND {among(column, hashes)}"
-        return self["transactions"].read(columns, where)
-
-    def payments_of(self, client: int) -> pa.Table:
-        return self.transactions_with(CLIENT, [client])
+        where = f"{among(DAY_OF, self.days_with(column, hashes, name))} AND {among(column, hashes)}"
+        return self[name].read(columns, where)

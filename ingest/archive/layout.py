@@ -31,7 +31,9 @@ BATCH = "archive_batch"
 """The table's version that added the row."""
 TIME, CLIENT = "archive_time", "archive_client"
 """Of a transaction: its time in seconds, and its client's key."""
-OWN = (DAY_OF, KEY, EVENT, *ORIGIN, BATCH, TIME, CLIENT)
+REPLAYED, LABELLED = "archive_replayed", "archive_labelled"
+"""Of one that `replay` sent: its place in the file, and whether its labels were sent with it."""
+OWN = (DAY_OF, KEY, EVENT, *ORIGIN, BATCH, TIME, CLIENT, REPLAYED, LABELLED)
 BACKFILLED = -1
 
 DECISION = {

@@ -22,9 +22,11 @@ from ingest.archive.layout import (
     DAY_OF,
     EVENT,
     KEY,
+    LABELLED,
     OFFSET,
     ORIGIN,
     PARTITION,
+    REPLAYED,
     SENT,
     TIME,
     is_users,
@@ -48,6 +50,8 @@ class Past:
         self.name, self.archive = str(address), Archive(address)
         self.profile, self._table = self.archive.profile, self.archive["transactions"]
         self._reader = reader or self.profile
+        if reader and self.profile.secret:
+            self.archive.check_secret_key()
         self.delay = USUAL_DELAY
         """A transaction that is younger than this, and was not backfilled with its label, has none."""
         first, last = (self.profile.clock.day(day) if day else None for day in (address.first, address.last))
@@ -87,9 +91,12 @@ class Past:
     def in_order(self, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The transactions, a few days at a time, with the label column as the reports have made it."""
         for days in self._stretches():
-            found = self._table.read([*columns, KEY, EVENT, TIME, *ORIGIN], among(DAY_OF, days))
+            found = self._table.read(
+                [*columns, KEY, EVENT, TIME, REPLAYED, LABELLED, *ORIGIN], among(DAY_OF, days)
+            )
             found = found.filter(~np.isin(numbers_of(found[EVENT]), self._second_uses))
-            found = found.sort_by([(name, "ascending") for name in (TIME, *ORIGIN)])
+            order = (name for name in (TIME, REPLAYED, *ORIGIN) if name in found.column_names)
+            found = found.sort_by([(name, "ascending") for name in order])
             if (label := self.profile.label) in columns:
                 labels = self._labels(found, days)
                 found = found.drop_columns([label] if label in found.column_names else [])
@@ -178,20 +185,17 @@ class Past:
     @property
     def ripe_until(self) -> float:
         """The time until which a transaction with no report is taken for honest."""
-        return self.latest - (0 if self._is_foretold else self.delay)
-
-    @cached_property
-    def _is_foretold(self) -> bool:
-        """Whether reports came over a day before their time. `replay` sends them so, and knows them all."""
-        where = f"reported_at > {int(self.latest + DAY)} AND {SENT} <= {self._surveyed[SENT][-1]}"
-        return len(self.archive["labels"].read([KEY], where)) > 1
+        return self.latest - self.delay
 
     def _labels(self, found: pa.Table, days: list[int]) -> Doubles:
         """A declined payment could not be charged back, so with no report it is not known to be honest."""
         keys, label, (frauds, reported) = numbers_of(found[KEY]), self.profile.label, self._verdicts
         given = numbers_of(found[label]) if label in found.column_names else np.full(len(found), np.nan)
         is_reported = np.isin(keys, reported)
-        known = (numbers_of(found[TIME]) <= self.ripe_until) & (is_reported | ~self._declined(keys, days))
+        is_ripe = numbers_of(found[TIME]) <= self.ripe_until
+        if LABELLED in found.column_names:
+            is_ripe |= numbers_of(found[LABELLED].fill_null(False))
+        known = is_ripe & (is_reported | ~self._declined(keys, days))
         labels = np.where(known, np.isin(keys, frauds), np.nan)
         return np.where(
             np.isnan(given), labels, np.where(is_reported & (given == 0), np.isin(keys, frauds), given)

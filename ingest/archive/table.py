@@ -44,6 +44,8 @@ _PARQUET = WriterProperties(
 _SETTINGS = {
     # The log outlives a row, so it must hold no user's value as a file's least or greatest.
     "delta.dataSkippingStatsColumns": f"{BATCH},{OFFSET},{TIME}",
+    # Every read goes through the commits since the latest checkpoint.
+    "delta.checkpointInterval": "8",
     "delta.logRetentionDuration": "interval 2 hours",
     "delta.deletedFileRetentionDuration": "interval 2 hours",
 }
@@ -121,7 +123,7 @@ class ArchiveTable:
 
     def scan(self, columns: Sequence[str] | None = None, where: str | None = None) -> Iterator[pa.Table]:
         """In no order. Columns that the table lacks are left out."""
-        if not (self._delta and self._has_rows()):
+        if not (self._delta and self._has_rows()) or (where or "").startswith(among(DAY_OF, ())):
             return
         schema = self._narrowed(columns)
         with self._explained():

@@ -10,7 +10,7 @@ from features.definitions import SINCE
 from features.errors import BadInput
 from features.profile import BUILT_IN, load_profile
 from features.rows import Doubles
-from features.values import Rounded
+from features.values import Rounded, is_concealed
 from ingest.drafting import names
 from ingest.drafting.samples import ColumnSample, sample
 from ingest.drafting.signals import draft_signals
@@ -36,6 +36,8 @@ def draft_with_starters(path: Path, identity: Path | None = None) -> tuple[str, 
     if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
         return BUILT_IN.read_text(encoding="utf-8"), []
     free = sample(table)
+    if archived := sources.archive and sources.archive.profile:
+        free = [column for column in free if column.name not in archived.definitions.readings]
     for column in filter(_is_named_as_code, free):
         if column.rounded:
             raise BadInput(f"{table.name}: {column.name} has a value with E+ in it, {Rounded()}.")
@@ -205,7 +207,8 @@ def _is_prose(column: ColumnSample) -> bool:
 
 def _is_secret(column: ColumnSample) -> bool:
     named = column.called(names.SECRET) and len(column.present) > 2
-    return named or column.holds_cards or column.holds_emails
+    hashed = bool(column.present) and all(is_concealed(str(value)) for value in column.present[:20])
+    return named or hashed or column.holds_cards or column.holds_emails
 
 
 def _unfit(column: ColumnSample, seconds: Doubles | None, label: ColumnSample | None) -> str | None:

@@ -1,21 +1,30 @@
-"""The queue, a case, and the verdicts given on them."""
+"""The queue, a case, and the verdicts and notes given on it."""
 
+from contextlib import suppress
+from functools import partial
 from sqlite3 import Connection, Row
-from urllib.parse import unquote
 
 from aiohttp import web
 
 from features.errors import BadInput
-from features.values import text_of
-from review.store import cases, queue, verdicts
+from ingest.archive.search import Wanted
+from review import payments
+from review.pages.investigation import search_payments
+from review.store import cases, queue, trail, verdicts
 from review.store.database import one
 from review.visit import Missing, Visit, redirect
 
 
 def show_queue(visit: Visit) -> web.Response:
+    view = visit.view
     with visit.desk.database.read() as db:
-        found = queue.cases(db, visit.view, visit.page)
-    return visit.render("queue.html", view=visit.view, page=visit.page, cases=found)
+        selection = queue.Selection.of(db, view)
+        found, named = selection.page(db, visit.page), cases.alert_of(db, view.q) if view.q else None
+    paid = search_payments(visit) if view.q and not visit.is_poll else None
+    values = {"cases": found, "is_cut": selection.is_cut, "named": named, "found": paid}
+    return visit.render(
+        "queue.html", None, view=view, page=visit.page, holders=visit.desk.holds.holders(), **values
+    )
 
 
 def _case(db: Connection, visit: Visit) -> Row:
@@ -25,49 +34,85 @@ def _case(db: Connection, visit: Visit) -> Row:
 
 
 def show_case(visit: Visit, error: BadInput | None = None) -> web.Response:
+    """With `alert`, it opens on that payment, which alone is ticked."""
+    named = visit.request.query.get("alert", "")
     with visit.desk.database.read() as db:
         case = _case(db, visit)
-        shown = queue.alert(db, visit.given("alert") or case["lead_id"])
-        if shown is None or shown["case_id"] != case["id"]:
-            raise Missing(f"Case {case['id']} has no transaction {visit.given('alert')}.")
+        if not (shown := queue.shown_alert(db, case, named)):
+            raise Missing(f"Case {case['id']} has no transaction {named}.")
         alerts = queue.alerts_of(db, case["id"], visit.page)
-        trail = verdicts.trail(db, queue.PAGE, case=case["id"])
-        seen = verdicts.latest_action(db)
-    values = {"case": case, "shown": shown, "alerts": alerts, "trail": trail, "seen": seen}
-    return visit.render("case.html", error, view=visit.view, page=visit.page, **values)
+        lines, seen = trail.of_case(db, case["id"], queue.PAGE), verdicts.Seen.now(db)
+    rows = sorted(alerts[: queue.PAGE], key=lambda row: (-row["urgency"], -row["time"]))
+    if named and all(row["number"] != shown["number"] for row in rows):
+        rows.insert(0, shown)
+    holder = visit.desk.holds.hold(visit.analyst, case["id"], renewing=visit.is_poll)
+    values = {"case": case, "shown": shown, "alerts": alerts, "rows": rows, "trail": lines, "seen": seen}
+    found = None if visit.is_poll else _clients_payments(visit, case)
+    return visit.render(
+        "case.html",
+        error,
+        view=visit.view,
+        page=visit.page,
+        named=named,
+        holder=holder,
+        found=found,
+        **values,
+    )
+
+
+def _clients_payments(visit: Visit, case: Row) -> payments.Found | None:
+    with suppress(
+        TypeError, ValueError
+    ):  # A partial client has no key, and another producer's may be any text.
+        if abs(client := int(case["client"], 16)) < 2**63:
+            return payments.find(visit.desk, [Wanted(clients=[client])], 2 * queue.PAGE)
+    return None
 
 
 def _address(view: queue.View, case: int | None, done: int | None = None) -> str:
     return view.url(f"/cases/{case}" if case else "/", done=done)
 
 
-def skip_case(visit: Visit) -> web.Response:
+def next_case(visit: Visit, done: int | None = None) -> web.Response:
+    """The first of the view that nobody holds. It may have come a moment ago."""
     with visit.desk.database.read() as db:
-        return redirect(_address(visit.view, queue.following(db, visit.view, _case(db, visit))))
+        first_except = partial(queue.Selection.of(db, visit.view).first_except, db)
+        skipping = 0 if "verdict" in visit.form else visit.number("case")
+        case = visit.desk.holds.take_next(visit.analyst, skipping, first_except)
+    return redirect(_address(visit.view, case, done))
 
 
-def judge_case(visit: Visit) -> web.Response:
-    """Goes on to the next case if this closed an open one."""
+def act_on_case(visit: Visit) -> web.Response:
+    """A verdict, which goes on to the next case if it closed this one. Or a note alone."""
     try:
-        if visit.given("verdict") not in ("fraud", "legitimate"):
-            raise BadInput("Choose fraud or not fraud.")
         with visit.desk.database.write() as db:
             case = _case(db, visit)
-            done = verdicts.judge(
-                db,
-                case["id"],
-                [unquote(id_) for id_ in visit.form.getall("id", [])],
-                fraud=visit.given("verdict") == "fraud",
-                analyst=visit.author,
-                note=visit.text("note"),
-                seen=visit.number("seen"),
-            )
+            done = _judge(db, visit, case) if "verdict" in visit.form else _add_note(db, visit, case)
+            after = _case(db, visit)
     except BadInput as error:
         return show_case(visit, error)
-    with visit.desk.database.read() as db:
-        closed = case["waiting"] and not _case(db, visit)["waiting"]
-        onward = queue.following(db, visit.view, case) if closed else case["id"]
-    return redirect(_address(visit.view, onward, done))
+    if "skip" in visit.form or (case["waiting"] and case["status"] != after["status"]):
+        return next_case(visit, done)
+    return redirect(_address(visit.view, case["id"], done))
+
+
+def _judge(db: Connection, visit: Visit, case: Row) -> int:
+    alerts = [
+        own for id_ in visit.ticked if (own := cases.alert_of(db, id_)) and own["case_id"] == case["id"]
+    ]
+    if not alerts or len(alerts) < len(visit.ticked):
+        raise BadInput("Tick at least one of this case's transactions.")
+    return verdicts.judge(
+        db, alerts, fraud=visit.verdict, analyst=visit.author, note=visit.text("note"), seen=visit.seen
+    )
+
+
+def _add_note(db: Connection, visit: Visit, case: Row) -> int | None:
+    if note := visit.text("note"):
+        return trail.record(db, visit.author, "note", "wrote a note", note, [case["id"]])
+    if "skip" in visit.form:
+        return None
+    raise BadInput("Write a note, or choose fraud or not fraud.")
 
 
 def undo(visit: Visit) -> web.Response:
@@ -75,30 +120,3 @@ def undo(visit: Visit) -> web.Response:
         done = verdicts.undo(db, visit.number("action"), visit.author)
         case = one(db, "SELECT case_id FROM actions WHERE id = ?", done)
     return redirect(_address(visit.view, case, done))
-
-
-def transaction(visit: Visit) -> web.Response:
-    """Looks up an id, and on a POST reports it as a fraud. One that the desk has leads to its case."""
-    id_ = text_of(visit.text("id"))
-    if id_ is None:
-        return visit.render("transaction.html", id="", record=None)
-    with visit.desk.database.read() as db:
-        known = queue.alert(db, id_)
-    if known and not visit.form:
-        return redirect(queue.View().url(f"/cases/{known['case_id']}", alert=id_))
-    record = visit.desk.namespace.records([id_])[0]
-    try:
-        if record is None:
-            raise Missing(f"The workers have no transaction {id_}: it was never scored, or is too old.")
-        if not visit.form:
-            return visit.render("transaction.html", id=id_, record=record)
-        with visit.desk.database.write() as db:
-            if known := queue.alert(db, id_):
-                case = known["case_id"]
-            else:
-                case = cases.add_unflagged(db, id_, record.time, record.amount, record.score, record.model)
-            note = visit.text("note")
-            done = verdicts.judge(db, case, [id_], fraud=True, analyst=visit.author, note=note, seen=0)
-    except BadInput as error:
-        return visit.render("transaction.html", error, id=id_, record=record)
-    return redirect(_address(queue.View(), case, done))

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
+from functools import partial
 from sqlite3 import Connection
 
 from aiohttp import web
 
 from review import export
 from review.access import NAME_LENGTH, keep_name
-from review.store import queue, verdicts
-from review.store.overview import overview
+from review.store import queue, trail
+from review.store.overview import overview, payments_in
 from review.visit import Visit, redirect
 
 
@@ -22,14 +23,16 @@ class Download:
 
 def show_overview(visit: Visit) -> web.Response:
     with visit.desk.database.read() as db:
-        figures = overview(db)
-    return visit.render("overview.html", figures=figures)
+        figures = overview(db, visit.period, visit.desk.is_dated)
+    return visit.render("overview.html", figures=figures, period=visit.period)
 
 
 def show_audit(visit: Visit) -> web.Response:
     with visit.desk.database.read() as db:
-        trail = verdicts.trail(db, queue.PAGE + 1, (visit.page - 1) * queue.PAGE)
-    return visit.render("audit.html", view=queue.View(), trail=trail, page=visit.page)
+        lines = trail.of_period(
+            db, visit.period, queue.PAGE + 1, (visit.page - 1) * queue.PAGE, visit.view.query
+        )
+    return visit.render("audit.html", view=visit.view, trail=lines, page=visit.page, period=visit.period)
 
 
 def _download(visit: Visit, name: str, rows: Callable[[Connection], export.CsvRows]) -> Download:
@@ -41,17 +44,29 @@ def _download(visit: Visit, name: str, rows: Callable[[Connection], export.CsvRo
 
 
 def export_alerts(visit: Visit) -> Download:
-    view = visit.view if visit.given("status") or visit.view.given else None
-    return _download(visit, "alerts", lambda db: export.alert_rows(db, view, visit.desk.clock))
+    filters = {
+        name: value for name, value in visit.request.query.items() if (name, value) != ("status", "missed")
+    }
+    view, in_period = queue.View.read(filters), payments_in(visit.period, visit.desk.is_dated)
+    status = visit.given("status") or ("open" if view.given else "")
+    return _download(
+        visit, "alerts", lambda db: export.alert_rows(db, status, view, in_period, visit.desk.clock)
+    )
 
 
 def export_audit(visit: Visit) -> Download:
-    return _download(visit, "audit", export.audit_rows)
+    return _download(visit, "audit", partial(export.audit_rows, period=visit.period))
 
 
 def give_name(visit: Visit) -> web.Response:
     """An empty name signs the analyst out."""
+    visit.desk.holds.release(visit.analyst)
     back = visit.given("back")
     response = redirect(back if re.fullmatch(r"/(?![/\\])[!-~]*", back) else "/")
     keep_name(visit.request, response, visit.text("name", NAME_LENGTH))
     return response
+
+
+def form_token(visit: Visit) -> web.Response:
+    """A page asks for it before it sends a form, so that nothing typed is lost to a desk that is away."""
+    return web.Response(text=visit.access.form_token)

@@ -1,31 +1,24 @@
-"""Folding alerts into cases, and keeping the cases' sums true."""
+"""Folding alerts into cases."""
 
 import json
 import math
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from sqlite3 import Connection
+from sqlite3 import Connection, Row
 
-from features.clock import HOUR, Clock
+from features.clock import Clock
 from features.values import number_of
-from review.store.database import fact, one, set_fact
+from review.store import search
+from review.store.database import fact, first, one, set_fact
+from review.store.sums import count_in, recounted, settle
 from scoring.outputs import Alert
 from stream.messages import decode_alert
 
-BANDS = 5
 NO_SCORE = -1.0
 """Stands for the score of an alert that no model scored. Its band is below all others."""
-OUTCOME = """CASE
-    WHEN revision < 0 THEN iif(fraud, 'missed', 'withdrawn')
-    WHEN fraud IS NULL THEN 'waiting'
-    ELSE iif(fraud, 'fraud', 'legitimate') END"""
 
-CASE_SHIFT = 32
-"""A row of the search index has its case in the bits of its rowid above these."""
-
-_COLUMNS = "revision, time, amount, score, loss, linked, model, body"
 # As seconds, these are the years 68 and 5138.
 _EARLIEST, _LATEST = -6e10, 1e11
 
@@ -63,126 +56,133 @@ def _seconds(value: int | float | str) -> float:
     return seconds
 
 
+@dataclass(frozen=True)
+class Unalerted:
+    """A payment of which the desk has had no alert."""
+
+    id: str
+    time: float
+    amount: float
+    score: float | None
+    model: str
+    flagged: bool
+    """Its alert may be on its way."""
+    client: str | None = None
+
+
+def alert_of(db: Connection, id_: str) -> Row | None:
+    return first(db, "SELECT * FROM alerts WHERE id = ? AND replaced = 0", id_)
+
+
+def era(db: Connection) -> int:
+    """After `fraudline reset`, an id may stand for another payment."""
+    return fact(db, "era") or 0
+
+
 def take_in(db: Connection, arrivals: Iterable[Arrival]) -> None:
     """Store each alert in its client's case. A repeat, or an older revision, changes nothing."""
-    counted, words = _last_number(db), []
+    counted, now, words, cases = _last_number(db), era(db), {}, []
+    set_fact(db, "intakes", intake := (fact(db, "intakes") or 0) + 1)
     for arrival in arrivals:
         alert, id_ = arrival.alert, str(arrival.alert.id)
-        values = (
-            *(alert.revision, arrival.seconds, alert.amount, _stored_score(alert.score)),
-            *(_loss(alert), bool(alert.links), alert.model, arrival.body),
-        )
-        known = db.execute("SELECT number, case_id, revision FROM alerts WHERE id = ?", (id_,)).fetchone()
-        if known is None:
-            case = _case_of(db, None if alert.client.partial else alert.client.key)
-            insert = f"INSERT INTO alerts (id, case_id, arrived, {_COLUMNS}) VALUES (?{', ?' * 10})"
-            db.execute(insert, (id_, case, arrival.arrived, *values))
-        elif alert.revision > known["revision"]:
-            number, case, _ = known
-            with recounted(db, number) if number <= counted else nullcontext():
-                update = f"UPDATE alerts SET ({_COLUMNS}) = (?{', ?' * 7}) WHERE number = ?"
-                db.execute(update, (*values, number))
-        else:
+        if (known := _of_this_era(db, id_, now)) and alert.revision <= known["revision"]:
             continue
-        words.append((case, searchable(id_, alert)))
+        case = (known and known["case_id"]) or case_of(db, None if alert.client.partial else alert.client.key)
+        values = {
+            "id": id_,
+            "era": now,
+            "case_id": case,
+            "arrived": arrival.arrived,
+            "revised": intake,
+            **_columns(arrival),
+        }
+        if known is None:
+            number = _insert(db, values | {"revised": 0})
+        else:
+            with recounted(db, number := known["number"]) if known["number"] <= counted else nullcontext():
+                _revise(db, known, values)
+            if number not in words:
+                search.unindex(db, known)
+        words[number] = search.words_of(id_, arrival.seconds, alert.amount, alert)
+        cases.append(case)
     count_in(db, counted + 1, _last_number(db), +1)
-    settle(db, *(case for case, _ in words))
-    index_words(db, words)
+    settle(db, *cases)
+    search.index(db, words.items())
+
+
+def _columns(arrival: Arrival) -> dict[str, object]:
+    alert = arrival.alert
+    return {
+        "revision": alert.revision,
+        "time": arrival.seconds,
+        "amount": alert.amount,
+        "score": _stored_score(alert.score),
+        # With no model, the whole amount is at stake.
+        "loss": alert.amount if alert.expected_loss is None else alert.expected_loss,
+        "linked": bool(alert.links),
+        "declined": alert.action == "decline",
+        "model": alert.model,
+        "rules": json.dumps(sorted(set(alert.rules))) if alert.rules else None,
+        "body": arrival.body,
+    }
+
+
+def _of_this_era(db: Connection, id_: str, now: int) -> Row | None:
+    """One of an earlier era gives up its id, and keeps its verdict."""
+    if not (known := alert_of(db, id_)) or known["era"] == now:
+        return known
+    with recounted(db, known["number"]):
+        db.execute("UPDATE alerts SET replaced = number WHERE number = ?", (known["number"],))
+    db.execute("DELETE FROM outbox WHERE id = ?", (id_,))
+    settle(db, known["case_id"])
+    return None
+
+
+def _insert(db: Connection, values: dict[str, object]) -> int:
+    names, reported = ", ".join(values), "(SELECT fraud FROM reports WHERE id = :id)"
+    insert = f"INSERT INTO alerts ({names}, reported) VALUES (:{', :'.join(values)}, {reported})"
+    return db.execute(insert, values).lastrowid or 0
+
+
+def _revise(db: Connection, known: Row, values: dict[str, object]) -> None:
+    """A fraud that was reported as missed stays so, though a late identity flags it."""
+    stays_missed = known["outcome"] == "missed" and values["revision"] != 0
+    values = values | {"unflagged": stays_missed, "arrived": known["arrived"]}
+    changes = ", ".join(f"{name} = :{name}" for name in values if name != "id")
+    db.execute(f"UPDATE alerts SET {changes} WHERE number = {known['number']}", values)
 
 
 def _stored_score(score: float | None) -> float:
     return NO_SCORE if score is None or math.isnan(score) else score
 
 
-def _loss(alert: Alert) -> float:
-    """With no model, the whole amount is at stake."""
-    return alert.amount if alert.expected_loss is None else alert.expected_loss
-
-
-def searchable(id_: str, alert: Alert | None) -> str:
-    return " ".join([id_, alert.client.text, *alert.fields.values()]) if alert else id_
-
-
 def _last_number(db: Connection) -> int:
     return one(db, "SELECT max(number) FROM alerts") or 0
 
 
-def index_words(db: Connection, words: list[tuple[int, str]]) -> None:
-    """Make each case findable by its text."""
-    done = fact(db, "indexed") or 0
-    # Together and in order, as FTS5 writes out its index whenever a rowid falls or a trigger comes between.
-    rows = (((case << CASE_SHIFT) + at, text) for at, (case, text) in enumerate(sorted(words), done))
-    db.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", rows)
-    set_fact(db, "indexed", done + len(words))
+def add_unalerted(db: Connection, payment: Unalerted) -> Row:
+    """Gives it a row if it has none, and returns that. It is in no case yet."""
+    if not _of_this_era(db, payment.id, now := era(db)):
+        values = {name: getattr(payment, name) for name in ("id", "time", "amount", "model")}
+        values |= {"era": now, "revision": -1, "arrived": time.time(), "unflagged": not payment.flagged}
+        number = _insert(db, values | {"score": _stored_score(payment.score)})
+        count_in(db, number, number, +1)
+        search.index(db, [(number, search.words_of(payment.id, payment.time, payment.amount, None))])
+    row = alert_of(db, payment.id)
+    assert row
+    return row
 
 
-def add_unflagged(db: Connection, id_: str, seconds: float, amount: float, score: float, model: str) -> int:
-    """Give a transaction that had no alert a case of its own, and return the case."""
-    case = _case_of(db, None)
-    db.execute(
-        "INSERT INTO alerts (id, case_id, revision, arrived, time, amount, score, model)"
-        " VALUES (?, ?, -1, ?, ?, ?, ?, ?)",
-        (id_, case, time.time(), seconds, amount, _stored_score(score), model),
-    )
-    number = _last_number(db)
-    count_in(db, number, number, +1)
-    index_words(db, [(case, id_)])
-    return case
+def put_in_case(db: Connection, row: Row, client: str | None) -> int:
+    """Returns its case, which is that of `client` if it had none."""
+    if not (case := row["case_id"]):
+        with recounted(db, row["number"]):
+            case = case_of(db, client)
+            db.execute("UPDATE alerts SET case_id = ? WHERE number = ?", (case, row["number"]))
+        settle(db, case)
+    return int(case)
 
 
-def _case_of(db: Connection, client: str | None) -> int:
+def case_of(db: Connection, client: str | None) -> int:
     found = one(db, "SELECT id FROM cases WHERE client = ?", client)
     return int(found or db.execute("INSERT INTO cases (client) VALUES (?)", (client,)).lastrowid or 0)
-
-
-@contextmanager
-def recounted(db: Connection, number: int) -> Iterator[None]:
-    """Wraps every change to a stored alert. Call `settle` on its case afterwards."""
-    count_in(db, number, number, -1)
-    yield
-    count_in(db, number, number, +1)
-
-
-def count_in(db: Connection, first: int, last: int, sign: int) -> None:
-    """Add the alerts with these numbers to the sums, or take them away."""
-    values = {"first": first, "last": last, "sign": sign}
-    # Left to itself, SQLite might walk the whole of an index that is in the order of the cases.
-    chosen = "FROM alerts NOT INDEXED WHERE number BETWEEN :first AND :last"
-    db.execute(
-        f"""UPDATE cases SET
-            alerts = cases.alerts + :sign * a.alerts, waiting = cases.waiting + :sign * a.waiting,
-            frauds = cases.frauds + :sign * a.frauds, linked = cases.linked + :sign * a.linked,
-            amount = cases.amount + :sign * a.amount, loss = cases.loss + :sign * a.loss
-        FROM (
-            SELECT case_id, count(*) AS alerts, sum(waiting) AS waiting, sum(fraud IS 1) AS frauds,
-                sum(linked) AS linked, sum(amount) AS amount, sum(waiting * loss) AS loss
-            {chosen} GROUP BY case_id) AS a
-        WHERE id = a.case_id""",
-        values,
-    )
-    db.execute(
-        f"""INSERT INTO tallies
-        SELECT CAST(time / {HOUR} AS INTEGER), min(CAST(score * {BANDS} AS INTEGER), {BANDS - 1}), {OUTCOME},
-            :sign * count(*), :sign * sum(amount)
-        {chosen} GROUP BY 1, 2, 3
-        ON CONFLICT DO UPDATE SET alerts = alerts + excluded.alerts, amount = amount + excluded.amount""",
-        values,
-    )
-
-
-def settle(db: Connection, *cases: int) -> None:
-    """Open or close cases by their alerts, at a cost that does not grow with the number of those."""
-    db.execute(
-        """UPDATE cases SET
-            status = CASE WHEN waiting THEN 'open' WHEN frauds THEN 'fraud' ELSE 'legitimate' END,
-            loss = iif(waiting, loss, 0),
-            (lead, score) = (
-                SELECT number, score FROM alerts WHERE case_id = cases.id
-                ORDER BY waiting DESC, score DESC LIMIT 1),
-            since = coalesce(
-                (SELECT min(arrived) FROM alerts WHERE case_id = cases.id AND waiting = 1),
-                iif(status = 'open', :now, since)),
-            version = version + 1
-        WHERE id IN (SELECT value FROM json_each(:cases))""",
-        {"cases": json.dumps(cases), "now": time.time()},
-    )

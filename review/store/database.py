@@ -11,7 +11,8 @@ from typing import Any
 
 from features.errors import BadInput
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+SCHEMA = Path(__file__).with_name("schema.sql").read_text("utf-8")
 _APPLICATION = int.from_bytes(b"frdl")
 
 
@@ -42,19 +43,23 @@ class Database:
 
     def _prepare(self, db: Connection, namespace: str) -> None:
         if not one(db, "SELECT count(*) FROM sqlite_master"):
-            db.executescript("BEGIN IMMEDIATE;" + Path(__file__).with_name("schema.sql").read_text("utf-8"))
+            db.executescript(f"BEGIN IMMEDIATE; {SCHEMA}")
             db.execute(f"PRAGMA application_id = {_APPLICATION}")
             db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
             set_fact(db, "namespace", namespace)
             db.commit()
         if one(db, "PRAGMA application_id") != _APPLICATION:
             fault = "belongs to another program"
-        elif (version := one(db, "PRAGMA user_version")) != SCHEMA_VERSION:
+        elif (version := one(db, "PRAGMA user_version")) not in (1, SCHEMA_VERSION):
             fault = f"has schema version {version}, and this fraudline reads version {SCHEMA_VERSION}"
         elif (owner := fact(db, "namespace")) != namespace:
             fault = f'holds the cases of namespace "{owner}", not "{namespace}"'
         else:
             db.execute("PRAGMA journal_mode = WAL")
+            if version == 1:
+                from review.store.migration import from_version_1  # It needs the modules that need this one.
+
+                from_version_1(db)
             return
         raise BadInput(f"{self.path} {fault}. Name another file with --database.")
 

@@ -7,13 +7,12 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from sqlite3 import Connection
 
-from more_itertools import chunked
-
 from features.errors import Failure
 from features.keys import names_value
-from review.store.cases import count_in, index_words, searchable, settle
 from review.store.database import Database, fact, one, set_fact
-from review.store.verdicts import record
+from review.store.search import index_anew
+from review.store.sums import count_in, settle
+from review.store.trail import record
 from stream.messages import decode_alert
 from stream.state.erasures import Erasure
 
@@ -66,11 +65,11 @@ def erase_alerts(
             db.execute("DELETE FROM changes WHERE alert = ?", (number,))
             db.execute("DELETE FROM outbox WHERE id = ?", (id_,))
             db.execute("DELETE FROM alerts WHERE number = ?", (number,))
-        for case in {alert["case_id"] for alert in alerts}:
+        db.executemany("DELETE FROM reports WHERE id = ?", [(id_,) for id_ in ids])
+        for case in {alert["case_id"] for alert in alerts} - {None}:
             _settle_or_drop(db, case)
-        _blank_mentions(db, column, values, {alert["id"] for alert in alerts})
-        if alerts:
-            _index_anew(db)
+        if _blank_mentions(db, column, values, {alert["id"] for alert in alerts}) or alerts:
+            index_anew(db)
         record(
             db, author or "Someone", "erasure", f"erased one value of {column}, with {len(alerts):,} alerts"
         )
@@ -92,10 +91,12 @@ def _settle_or_drop(db: Connection, case: int) -> None:
         (case,),
     )
     db.execute("UPDATE actions SET what = ?, note = '', case_id = NULL WHERE case_id = ?", (_ERASED, case))
+    db.execute("DELETE FROM case_actions WHERE case_id = ?", (case,))
     db.execute("DELETE FROM cases WHERE id = ?", (case,))
 
 
-def _blank_mentions(db: Connection, column: str, values: Collection[str], ids: Collection[str]) -> None:
+def _blank_mentions(db: Connection, column: str, values: Collection[str], ids: Collection[str]) -> bool:
+    before = db.total_changes
     quoted = [re.escape(text) for text in (*values, *ids) if len(text) >= _SHORTEST_QUOTED]
     mention = re.compile(rf"(?<!\w)({'|'.join(quoted) or '(?!)'})(?!\w)", re.I)
     for id_, what, note in db.execute("SELECT id, what, note FROM actions").fetchall():
@@ -105,12 +106,4 @@ def _blank_mentions(db: Connection, column: str, values: Collection[str], ids: C
             new = mention.sub(_ERASED, what), mention.sub(_ERASED, note)
         if new != (what, note):
             db.execute("UPDATE actions SET what = ?, note = ? WHERE id = ?", (*new, id_))
-
-
-def _index_anew(db: Connection) -> None:
-    """The search index keeps no texts, so it cannot drop a row's words."""
-    db.execute("INSERT INTO words (words) VALUES ('delete-all')")
-    for rows in chunked(db.execute("SELECT case_id, id, body FROM alerts ORDER BY case_id"), 20_000):
-        index_words(
-            db, [(case, searchable(id_, decode_alert(body) if body else None)) for case, id_, body in rows]
-        )
+    return db.total_changes > before

@@ -1,86 +1,88 @@
-"""Verdicts, their undoing and the audit trail. A verdict and its label are stored in one transaction."""
+"""Verdicts and their undoing. A verdict and its label are stored in one transaction."""
 
+import json
 import time
 from collections.abc import Sequence
 from sqlite3 import Connection, Row
+from typing import NamedTuple
 
 from features.errors import BadInput
-from review.store.cases import recounted, settle
-from review.store.database import first, one
-
-_ACTIONS = """
-    SELECT actions.*, (
-        SELECT min(alerts.action IS changes.action) FROM changes JOIN alerts ON number = alert
-        WHERE changes.action = actions.id) AS stands
-    FROM actions"""
+from review.store import trail
+from review.store.database import fact, one
+from review.store.sums import recounted, settle
+from review.wording import score_text
 
 
 class Conflict(BadInput):
     """Someone else changed what the analyst was looking at."""
 
 
-def record(
-    db: Connection, analyst: str, kind: str, what: str, note: str = "", case: int | None = None
-) -> int:
-    """Add a line to the audit trail, and return its id."""
-    line = (time.time(), analyst, kind, what, note, case)
-    return db.execute("INSERT INTO actions VALUES (NULL, ?, ?, ?, ?, ?, ?)", line).lastrowid or 0
+class Seen(NamedTuple):
+    """The latest action, and the latest intake of alerts, when a page was drawn."""
+
+    action: int = 0
+    intake: int = 0
+
+    @classmethod
+    def now(cls, db: Connection) -> "Seen":
+        return cls(one(db, "SELECT max(id) FROM actions") or 0, fact(db, "intakes") or 0)
+
+    def __str__(self) -> str:
+        return f"{self.action}.{self.intake}"
 
 
-def latest_action(db: Connection) -> int:
-    return one(db, "SELECT max(id) FROM actions") or 0
+def judge(db: Connection, alerts: Sequence[Row], *, fraud: bool, analyst: str, note: str, seen: Seen) -> int:
+    """Mark payments, each of which is in a case, and return the action.
 
-
-def action(db: Connection, id_: int) -> Row | None:
-    """A line of the trail. `stands` is true for a verdict that can be undone."""
-    return first(db, f"{_ACTIONS} WHERE id = ?", id_)
-
-
-def trail(db: Connection, limit: int, offset: int = 0, case: int | None = None) -> list[Row]:
-    """The latest lines first."""
-    where = "" if case is None else "WHERE case_id = :case"
-    query = f"{_ACTIONS} {where} ORDER BY id DESC LIMIT :limit OFFSET :offset"
-    return db.execute(query, {"case": case, "limit": limit, "offset": offset}).fetchall()
-
-
-def judge(
-    db: Connection, case: int, ids: Sequence[str], *, fraud: bool, analyst: str, note: str, seen: int
-) -> int:
-    """Mark transactions of a case, and return the action.
-
-    `seen` is the latest action when the page was drawn. Raises Conflict if a later one touched them.
+    Raises Conflict if any has been judged or scored again since `seen`.
     """
-    query = "SELECT number, id, fraud, action, touched FROM alerts WHERE id = ? AND case_id = ?"
-    alerts = [db.execute(query, (id_, case)).fetchone() for id_ in dict.fromkeys(ids)]
-    if not alerts or not all(alerts):
-        raise BadInput("Tick at least one of this case's transactions.")
-    if (touched := max(alert["touched"] for alert in alerts)) > seen and (other := action(db, touched)):
+    _check_unchanged(db, alerts, seen)
+    what = f"marked {', '.join(alert['id'] for alert in alerts)} as {'fraud' if fraud else 'not fraud'}"
+    cases = {alert["case_id"] for alert in alerts}
+    scores = ", ".join(score_text(alert["score"]) for alert in alerts)
+    kind, waiting = "fraud" if fraud else "legitimate", _waiting_since(db, cases)
+    done = trail.record(db, analyst, kind, what, note, cases, len(alerts), scores)
+    for alert in alerts:
+        change = done, alert["number"], alert["fraud"], alert["action"]
+        db.execute("INSERT INTO changes VALUES (?, ?, ?, ?)", change)
+        _set(db, alert["number"], fraud, done, done)
+    settle(db, *cases)
+    for case in waiting.keys() - _waiting_since(db, cases):
+        trail.note_closing(db, done, case, max(time.time() - waiting[case], 0))
+    return done
+
+
+def _check_unchanged(db: Connection, alerts: Sequence[Row], seen: Seen) -> None:
+    touched = max(alert["touched"] for alert in alerts)
+    if touched > seen.action and (other := trail.action(db, touched)):
         raise Conflict(
             f"Nothing was saved, because {other['analyst']} {other['what']} while you were looking. "
             "To overrule that, tick and mark again."
         )
-    what = f"marked {', '.join(alert['id'] for alert in alerts)} as {'fraud' if fraud else 'not fraud'}"
-    done = record(db, analyst, "fraud" if fraud else "legitimate", what, note, case)
-    for alert in alerts:
-        db.execute(
-            "INSERT INTO changes VALUES (?, ?, ?, ?)",
-            (done, alert["number"], alert["fraud"], alert["action"]),
+    for alert in (alert for alert in alerts if alert["revised"] > seen.intake):
+        raise Conflict(
+            f"Nothing was saved, because {alert['id']} was scored again while you were looking. "
+            f"Its score is now {score_text(alert['score'])}. Read its reasons, then mark again."
         )
-        _set(db, alert["number"], fraud, done, done)
-    settle(db, case)
-    return done
+
+
+def _waiting_since(db: Connection, cases: set[int]) -> dict[int, float]:
+    query = "SELECT id, since FROM cases WHERE waiting AND id IN (SELECT value FROM json_each(?))"
+    return dict(db.execute(query, (json.dumps([*cases]),)).fetchall())
 
 
 def undo(db: Connection, id_: int, analyst: str) -> int:
     """Put back what a verdict replaced, and return the action. Raises Conflict if it no longer stands."""
-    verdict = action(db, id_)
+    verdict = trail.action(db, id_)
     if verdict is None or not verdict["stands"]:
         raise Conflict("That verdict has been undone or overruled since, so nothing was changed.")
-    what = f"undid “{verdict['analyst']} {verdict['what']}”"
-    done = record(db, analyst, "undo", what, case=verdict["case_id"])
+    cases = [case for (case,) in db.execute("SELECT case_id FROM case_actions WHERE action = ?", (id_,))]
+    done = trail.record(db, analyst, "undo", f"undid “{verdict['analyst']} {verdict['what']}”", cases=cases)
     for change in db.execute("SELECT * FROM changes WHERE action = ?", (id_,)).fetchall():
         _set(db, change["alert"], change["earlier_fraud"], change["earlier_action"], done)
-    settle(db, verdict["case_id"])
+    settle(db, *cases)
+    for case in cases:
+        trail.note_closing(db, id_, case, None)
     return done
 
 
@@ -89,5 +91,6 @@ def _set(db: Connection, number: int, fraud: bool | None, given_by: int | None, 
         update = "UPDATE alerts SET fraud = ?, action = ?, touched = ? WHERE number = ?"
         db.execute(update, (fraud, given_by, touched, number))
     db.execute(
-        "REPLACE INTO outbox (id, fraud) SELECT id, fraud IS 1 FROM alerts WHERE number = ?", (number,)
+        "REPLACE INTO outbox (id, fraud) SELECT id, fraud IS 1 FROM alerts WHERE number = ? AND replaced = 0",
+        (number,),
     )

@@ -3,6 +3,7 @@
 import hashlib
 import tomllib
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -61,6 +62,10 @@ def read_rules(text: str, name: str) -> RuleSet:
             {"derived", "signals"} & {*document}
         )
         raise BadInput(f"{name} has {found}, and a rules file holds only tables headed [[rule]].{cure}")
+    return rule_set_of(tables, name)
+
+
+def rule_set_of(tables: Sequence[object], name: str) -> RuleSet:
     if len(tables) > MAX_RULES:
         raise BadInput(f"{name} has {len(tables):,} rules, and the limit is {MAX_RULES:,}.")
     rules = tuple(_rule(table, f"{name}, rule {number}") for number, table in enumerate(tables, 1))

@@ -224,7 +224,7 @@ class Follower:
         return days
 
     def _archived_days(self, keys: Sequence[int]) -> dict[int, int]:
-        found = self._archive.transactions_with(KEY, set(keys), [KEY, DAY_OF])
+        found = self._archive.rows_with(KEY, set(keys), [KEY, DAY_OF])
         return dict(zip(found[KEY].to_pylist(), found[DAY_OF].to_pylist(), strict=True)) if len(found) else {}
 
     def _named(self, offsets: Offsets) -> dict[str, int]:

@@ -43,6 +43,7 @@ def add_file(
 ) -> int:
     """Takes the rows before second `before`, with their identities and labels. Returns how many were new."""
     archive.claim(namespace.settings.namespace, profile := file.profile)
+    namespace.note_archive(archive.address.absolute)
     erased, labels = ErasedInRedis(namespace), file.labels_beyond(feed)
 
     def append(name: Name, rows: pa.Table, first: int) -> int:

@@ -87,6 +87,7 @@ class Archiver:
                 )
             ensure_topics(namespace.settings, served)
             archive.claim(namespace.settings.namespace, served)
+            namespace.note_archive(archive.address.absolute)
             also = columns_of_rules(namespace, served)
             with closing(Follower(namespace, archive, TABLE_OF, also)) as follower:
                 while (served_profile(namespace) or served, columns_of_rules(namespace, served)) == (
@@ -119,5 +120,5 @@ class Archiver:
         if now >= self._vacuum_at:
             self._vacuum_at = now + HOUR
             with suppress(Overtaken):
-                for table in (*map(self._archive.__getitem__, TABLES), self._archive.index):
+                for table in (*map(self._archive.__getitem__, TABLES), self._archive.index.table):
                     table.vacuum()

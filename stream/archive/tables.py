@@ -14,6 +14,8 @@ from ingest.archive.layout import (
     DECISION,
     EVENT,
     KEY,
+    LABELLED,
+    REPLAYED,
     events_of,
     identities_table,
     keys_of,
@@ -24,7 +26,8 @@ from ingest.messages.decoder import Decoder
 from ingest.messages.fields import Rejected
 from ingest.messages.tabulating import Tabulator
 from scoring.outputs import Alert, Score
-from stream.messages import decode_alert, decode_score
+from stream.clients.kafka import headers_of
+from stream.messages import decode_alert, decode_score, read_replay_header
 from stream.settings import Topic
 
 Read = TypeVar("Read")
@@ -48,8 +51,10 @@ class MessageTables:
         if topic in ("transactions", "identities"):
             tabulator = self.transactions if topic == "transactions" else self.identities
             decoded = tabulator.decode(list(map(Message.value, messages)))
-            table = transactions_table if topic == "transactions" else identities_table
-            return table(profile, decoded.rows), [messages[at] for at in decoded.kept]
+            kept = [messages[at] for at in decoded.kept]
+            if topic == "identities":
+                return identities_table(profile, decoded.rows), kept
+            return _with_replay_marks(transactions_table(profile, decoded.rows), kept), kept
         if topic == "labels":
             labels, kept = _each(self._decoder.label, messages)
             places = np.array([(own.timestamp()[1], own.partition(), own.offset()) for own in kept], np.int64)
@@ -69,6 +74,14 @@ class MessageTables:
         )
         first = {self._profile.id: pa.array(ids, pa.string()), "revision": revisions}
         return pa.table(first | columns | {KEY: (keys := keys_of(ids)), EVENT: events_of(keys, revisions)})
+
+
+def _with_replay_marks(table: pa.Table, messages: list[Message]) -> pa.Table:
+    if not any(map(Message.headers, messages)):
+        return table
+    places, labelled = zip(*(read_replay_header(headers_of(own)) for own in messages), strict=True)
+    table = table.append_column(REPLAYED, pa.array(places, pa.int64()))
+    return table.append_column(LABELLED, pa.array(labelled, pa.bool_()))
 
 
 def _decision(score: Score) -> tuple[object, ...]:

@@ -48,8 +48,8 @@ class Control:
         """By the prefix of its messages' keys, each hash that copies them as they are."""
         self.partition = self._settings.topic("control"), 0
 
-    def set_entry(self, id_: str, entry: bytes) -> None:
-        self._change({_LIST + id_: entry})
+    def set_entries(self, entries: Changes) -> None:
+        self._change({_LIST + id_: entry for id_, entry in entries.items()})
 
     def set_rules(self, pushes: Changes) -> None:
         self._change({_RULES + key: push for key, push in pushes.items()})

@@ -1,6 +1,7 @@
 """Takes erased transactions out of Redis. What other clients share with them stays, and holds only hashes."""
 
 import secrets
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,18 @@ class Person:
     rows: Rows
     gone: Integers
     """The keys of the clients that have no other transaction."""
+
+
+def with_no_other_past(namespace: Namespace, profile: Profile, person: Person) -> Integers:
+    """Those of `person.gone` whose history, which may be older than the archive, has only these rows."""
+    if not len(person.gone):
+        return person.gone
+    stored = [
+        state or b"" for state in namespace.redis.mget(namespace.keys.states(History.name, person.gone))
+    ]
+    erased = Counter(Keys(profile).of(person.rows)[:, 0].tolist())
+    counts = History(profile, profile.schema()).counts_in(stored)
+    return person.gone[counts <= [erased[client] for client in person.gone.tolist()]]
 
 
 def state_keys(namespace: Namespace, profile: Profile, person: Person) -> list[bytes]:

@@ -24,6 +24,7 @@ class RedisKeys:
         self.lists = self.named("lists")
         self.rules = self.named("rules")
         self.erased = self.named("erased")
+        self.archive = self.named("archive")
         self.desk = self.named("desk")
         self.columns = self.named("columns")
         """Those of the files that were backfilled, which rules may name."""

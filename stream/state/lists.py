@@ -18,7 +18,7 @@ class Entry(msgspec.Struct, frozen=True):
     id: str
     action: Literal["block", "allow"]
     key: str
-    """A name in the profile's keys."""
+    """A name in the profile's `list_keys`."""
     value: int
     text: str
     reason: str
@@ -41,9 +41,9 @@ class Lists:
         """With those that have expired, and are not yet gone."""
         return [msgspec.json.decode(entry, type=Entry) for entry in self._redis.hvals(self._key)]
 
-    def put(self, entry: Entry) -> None:
-        """Returns once Kafka has it."""
-        Control(self._namespace).set_entry(entry.id, msgspec.json.encode(entry))
+    def put(self, *entries: Entry) -> None:
+        """Returns once Kafka has them."""
+        Control(self._namespace).set_entries({entry.id: msgspec.json.encode(entry) for entry in entries})
 
     def remove(self, entry: Entry) -> None:
         # Kafka forgets a tombstone after a day, and a backup of Redis may be older than that.
@@ -61,8 +61,8 @@ class Lists:
             self._until = min((entry.expires for entry in entries), default=np.inf)
         return self._in_force
 
-    def matches(self, key: str, value: int) -> tuple[int, int]:
-        """How many transactions in the late-identity window have this key, and out of how many."""
+    def matches(self, key: str, values: list[int]) -> tuple[int, int]:
+        """How many transactions in the late-identity window have one of these keys, and out of how many."""
         if (profile := self._namespace.profile()) is None:
             return 0, 0
         with self._redis.pipeline(transaction=False) as pipe:
@@ -70,7 +70,7 @@ class Lists:
                 pipe.hget(batch.split()[0], KEYS)
             stored = b"".join(filter(None, pipe.execute()))
         keys = np.frombuffer(stored, np.int64).reshape(-1, len(profile.keys))
-        return int((keys[:, list(profile.keys).index(key)] == value).sum()), len(keys)
+        return int(np.isin(keys[:, list(profile.keys).index(key)], values).sum()), len(keys)
 
 
 def _unexpired(stored: list[bytes]) -> list[Entry]:

@@ -90,6 +90,13 @@ class Namespace:
         """Where the latest desk kept its database, perhaps on another host."""
         return Path(os.fsdecode(path)) if (path := self.redis.get(self.keys.desk)) else None
 
+    def note_archive(self, address: str) -> None:
+        self.redis.set(self.keys.archive, os.fsencode(address))
+
+    def archive(self) -> str | None:
+        """Where it was last written, perhaps on another host."""
+        return os.fsdecode(address) if (address := self.redis.get(self.keys.archive)) else None
+
     def note_columns(self, columns: Iterable[str]) -> None:
         self.redis.sadd(self.keys.columns, *columns)
 

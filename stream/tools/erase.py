@@ -17,6 +17,7 @@ from features.profile import Profile
 from features.rows import Integers, Rows
 from features.values import conceal, text_of
 from ingest.archive.archive import Archive, persistently
+from ingest.archive.index import hashes_of_value
 from ingest.archive.layout import (
     AS_TEXT,
     CLIENT,
@@ -40,7 +41,7 @@ from stream.archive.service import Archiver
 from stream.clients import kafka
 from stream.clients.topics import read_configs, retention
 from stream.settings import INPUTS, TOPICS, Topic
-from stream.state.erasing import Person, erase_from_redis, ids_in_redis
+from stream.state.erasing import Person, erase_from_redis, ids_in_redis, with_no_other_past
 from stream.state.erasures import MOST_ERASED, record_erasure
 from stream.state.namespace import Namespace
 
@@ -57,10 +58,27 @@ class Found:
     """The epoch second of the latest of their messages."""
 
 
+def kept_archive(namespace: Namespace) -> Archive | None:
+    """Raises BadInput if one is named and is not there, since the real one would then keep the person."""
+    noted = namespace.archive()
+    archive = archive_of(
+        namespace.settings.model_copy(update={"archive": namespace.settings.archive or noted})
+    )
+    if archive and not archive.owner():
+        where = archive.address.absolute
+        cure = (
+            f"It was last written at {noted}."
+            if noted not in (None, where)
+            else "`fraudline archive --once` makes one."
+        )
+        raise BadInput(f"There is no archive at {where}. Check FRAUDLINE_ARCHIVE. {cure}")
+    return archive
+
+
 @contextmanager
-def searchable(namespace: Namespace) -> Iterator[Archive]:
+def searchable(namespace: Namespace, archive: Archive | None) -> Iterator[Archive]:
     """The archive, once it has all that the topics hold. If none is kept, one of the topics alone."""
-    if archive := archive_of(namespace.settings):
+    if archive:
         Archiver(namespace, archive).run(once=True)
         yield archive.refreshed()
     elif profile := served_profile(namespace):
@@ -89,10 +107,10 @@ def find(archive: Archive, typed_column: str, typed_value: str) -> Found:
                 raise _too_many(column)
     hashes, theirs = np.array(list(ids), np.int64), among(KEY, ids)
     sent = {name: archive[name].read([SENT], theirs) for name in TABLES}
-    paid = archive.transactions_with(KEY, list(ids))
+    paid = archive.rows_with(KEY, list(ids))
     rows = _as_rows(profile, paid, archive["identities"].read(None, theirs))
     clients = set(paid[CLIENT].to_pylist()) if len(paid) else set()
-    others = archive.transactions_with(CLIENT, clients, [KEY, CLIENT]).to_pylist()
+    others = archive.rows_with(CLIENT, clients, [KEY, CLIENT]).to_pylist()
     gone = clients - {row[CLIENT] for row in others if row[KEY] not in ids}
     last_sent = max((pc.max(own[SENT]).as_py() for own in sent.values() if len(own)), default=0) / 1000
     person = Person(column, value, rows, np.array(list(gone), np.int64))
@@ -109,7 +127,8 @@ def with_more(namespace: Namespace, archive: Archive, found: Found, ids: list[st
     every = list(dict.fromkeys([*found.ids, *ids]))
     if len(every) > MOST_ERASED:
         raise _too_many(person.column)
-    return replace(found, ids=every, hashes=keys_of(every))
+    person = replace(person, gone=with_no_other_past(namespace, archive.profile, person))
+    return replace(found, person=person, ids=every, hashes=keys_of(every))
 
 
 def _too_many(column: str) -> BadInput:
@@ -168,6 +187,10 @@ def erase_from_stream(namespace: Namespace, profile: Profile, found: Found, auth
 
 def erase_from_archive(archive: Archive, found: Found, author: str) -> None:
     """Do this last, since `find` needs the rows to finish an erasure that was cut short."""
+    index, person = archive.index, found.person
+    theirs = index.condition([*hashes_of_value(person.column, person.value), *person.gone.tolist()])
+    persistently(partial(index.table.delete, theirs))
+    persistently(index.table.purge)
     for name in reversed(TABLES):
         table = archive[name]
         persistently(table.purge)  # Another writer may hold the rows, and must now read the erasure first.

@@ -24,7 +24,7 @@ from stream.clients.kafka import Partition
 from stream.clients.redis import describe_failure
 from stream.clients.sender import Sender
 from stream.clients.topics import ensure_topics
-from stream.messages import encode_label
+from stream.messages import encode_label, replay_header
 from stream.settings import INPUTS
 from stream.state.namespace import Namespace
 
@@ -170,13 +170,15 @@ class Replay:
         if self._profile.signals_cross_partitions:
             self._take_turns()
         produce, topic = self._sender.producer.produce, self._topics["transactions"]
+        labelled = self._feed.tells(part.is_fraud[first:last]).tolist()
         paced = self._pace.rate or self._pace.speed
         for row in range(first, last):
             if paced and (early := self._moment(float(part.time[row])) - time.monotonic()) > 0:
                 self._sender.confirm()
                 show_progress()
                 time.sleep(max(min(early, self._moment(float(part.time[row])) - time.monotonic()), 0))
-            produce(topic, part.transactions[row], part.keys[row], self._partition)
+            header = replay_header(self.totals.transactions, labelled[row - first])
+            produce(topic, part.transactions[row], part.keys[row], self._partition, headers=header)
             self.totals.transactions += 1
         self._barriers.append(_Barrier(self._ends(), float(due[first:last].min())))
         show_progress()

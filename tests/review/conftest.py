@@ -2,7 +2,7 @@ import asyncio
 import os
 import shutil
 import threading
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from aiohttp import web
@@ -75,13 +75,22 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
-    """Fails the test on any script error or breach of the content security policy."""
+def new_page(browser):
+    """Each is another analyst's. A script error or a breach of the content policy fails the test."""
     faults = []
     expect.set_options(timeout=30_000)
-    with browser.new_context() as context:
-        page = context.new_page()
+
+    def new_page(**options):
+        page = contexts.enter_context(browser.new_context(**options)).new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
+        return page
+
+    with ExitStack() as contexts:
+        yield new_page
     assert faults == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()

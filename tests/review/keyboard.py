@@ -1,5 +1,7 @@
 """An analyst's hands, in Playwright."""
 
+from urllib.parse import urljoin
+
 from playwright.sync_api import expect
 
 
@@ -10,7 +12,17 @@ def go(page, *keys):
             page.keyboard.press(key)
 
 
-def sign_in(page, address):
+def judge(page, key):
+    """Waits, as an analyst who reads the case does."""
+    expect(page.locator(f"[data-key={key}]")).to_be_enabled()
+    go(page, key)
+
+
+def visit(page, path):
+    page.goto(urljoin(page.url, path))
+
+
+def sign_in(page, address, name="Ana"):
     page.goto(address)
     expect(page.get_by_label("Your name")).to_be_focused()
-    go(page, *"Ana", "Enter")
+    go(page, *name, "Enter")

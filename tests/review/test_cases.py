@@ -1,6 +1,4 @@
-import csv
 import html
-import io
 import re
 import sqlite3
 from collections import Counter
@@ -11,19 +9,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from features.errors import BadInput
+from review.period import Period
 from review.store import queue, verdicts
+from review.store.cases import alert_of
 from review.store.database import Database
 from review.store.overview import overview
 from tests.review.made_up import alert, store
+from tests.review.visitor import exported
+
+
+def page_of(db, **view):
+    return queue.Selection.of(db, queue.View(**view)).page(db, 1)
 
 
 def outbox(database):
     with database.read() as db:
         return dict(db.execute("SELECT id, fraud FROM outbox").fetchall())
-
-
-def exported(visitor, path="/alerts.csv"):
-    return list(csv.DictReader(io.StringIO(visitor.get(path).source)))
 
 
 def test_a_client_has_one_case_ranked_by_its_expected_loss(database, ana):
@@ -49,9 +50,15 @@ def test_alerts_that_come_together_give_the_same_sums_as_one_by_one(tmp_path):
             for batch in batches:
                 store(database, *batch)
             with database.read() as db:
-                found = [(c["alerts"], c["loss"], c["lead_id"]) for c in queue.cases(db, queue.View(), 1)]
+                found = [(c["alerts"], c["loss"], c["lead_id"]) for c in page_of(db)]
                 assert found == [(2, 8 + 24, "4"), (3, 4 + 6 + 10, "1")]
-                assert [band["waiting"] for band in overview(db).bands.values()] == [0, 1, 2, 2, 0]
+                assert [band["waiting"] for band in overview(db, Period(), False).bands.values()] == [
+                    0,
+                    1,
+                    2,
+                    2,
+                    0,
+                ]
 
 
 def test_search_finds_what_a_revision_added(database, ana):
@@ -66,7 +73,7 @@ def test_the_linked_filter_does_not_walk_the_other_cases(database):
         # Stops any query that takes as many steps as there are cases.
         db.set_progress_handler(lambda: 1, 500)
         for order in ("loss", "oldest"):
-            assert queue.cases(db, queue.View(linked=True, order=order), 1) == []
+            assert page_of(db, linked=True, order=order) == []
 
 
 def test_any_text_id_can_be_judged(database, ana):
@@ -100,6 +107,7 @@ def test_filters_search_and_paging(database, ana):
     store(database, alert(7, "x", 0.1, 0.9, links=[link], fields={"DeviceInfo": "Trident/7.0 Zoë"}))
     ana.judge(30, "fraud", 1030)
     assert ana.get("/").cases + ana.get("/?page=2").cases == [*range(29, 0, -1), 31]
+    assert ana.get("/?page=3").cases == []
     assert ana.get("/?order=oldest").cases[:2] == [1, 2]
     assert ana.get("/?amount=28&score=").cases == [29, 28]
     for query in ("score=.5", "linked=true", "q=trident/7.0", "q=ZO%C3%8B+x"):
@@ -197,18 +205,18 @@ def test_running_sums_equal_a_recount(tmp_path_factory, steps):
         with suppress(verdicts.Conflict), database.write() as db:
             if step == "undo":
                 verdicts.undo(db, id_, "Ana")
-            elif known := queue.alert(db, str(id_)):
-                fraud = step == "fraud"
-                verdicts.judge(db, known["case_id"], [str(id_)], fraud=fraud, analyst="Ana", note="", seen=99)
+            elif known := alert_of(db, str(id_)):
+                seen = verdicts.Seen.now(db)
+                verdicts.judge(db, [known], fraud=step == "fraud", analyst="Ana", note="", seen=seen)
     with closing(database), database.read() as db:
         rows = db.execute("SELECT * FROM alerts").fetchall()
         waiting = [row for row in rows if row["fraud"] is None]
         losses = Counter()
         for row in waiting:
             losses[row["case_id"]] += row["amount"] * row["score"]
-        assert {case["id"]: case["loss"] for case in queue.cases(db, queue.View(), 1)} == losses
+        assert {case["id"]: case["loss"] for case in page_of(db)} == losses
         assert tuple(queue.statuses(db)["open"])[1:] == (len(losses), losses.total())
-        figures = overview(db)
+        figures = overview(db, Period(), False)
         assert figures.counts == Counter(
             {None: "waiting", 0: "legitimate", 1: "fraud"}[r["fraud"]] for r in rows
         )

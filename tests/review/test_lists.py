@@ -1,13 +1,21 @@
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from features.families.family import Past
+from features.families.frauds import ConfirmedFrauds
 from features.keys import key_of
+from features.observed import Observed
 from features.profile import Profile, load_profile
 from features.values import conceal
+from ingest.messages.decoder import Decoder
+from scoring.bundle import load_bundle
+from scoring.scorer import Scorer
 from stream.state.lists import Lists
 from tests.review.made_up import alert, store
+from tests.stream.archive.reading import payment
 
 CARD = "/lists/new?key=card1"
 
@@ -99,3 +107,25 @@ def test_a_typed_secret_is_concealed_with_the_workers_key_only(desk, database, a
     assert ana.get(f"/?q=%23{hidden[1:]}").cases == [1]
     assert "2018-06-15 14:05:09" in ana.get("/cases/1").text
     assert "From 2018-06-15 14:00:00: 1 alert" in ana.get("/overview").text
+
+
+def test_an_allow_under_a_wider_block_is_refused(lists, ana):
+    enter(ana, "9633", checked=enter(ana, "9633").value("checked"))
+    client = {"part:addr1": "315", "part:day-D1": "12"}
+    assert "Ana has blocked card1 9633" in enter(ana, "9633", "/lists/new?action=allow", **client).text
+    assert enter(ana, "9634", "/lists/new?action=allow", **client).status == 200
+
+
+def test_any_key_column_can_be_blocked_on_its_own(lists, ana, bundle_path):
+    form = {"key": "only addr1", "part:addr1": ["315", "204.0"], "reason": "A mule's"}
+    ana.post("/lists/new", **form, checked=ana.post("/lists/new", **form).value("checked"))
+    scorer = Scorer(load_bundle(bundle_path))
+    messages = [
+        json.dumps(payment(n, card1=n, addr1=own)).encode() for n, own in enumerate([315, 316, None, 204])
+    ]
+    rows = Decoder(scorer.profile, scorer.schema).transactions(messages).rows
+    observed = scorer.catalog.advance(
+        Observed(rows, scorer.catalog.keys.of(rows)), Past(ConfirmedFrauds(scorer.profile))
+    )
+    listed = scorer.score(observed, lists.in_force("now")).decisions.listed
+    assert {row: entry.key for row, entry in listed.items()} == {0: "addr1 315", 3: "addr1 204"}

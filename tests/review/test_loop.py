@@ -60,7 +60,6 @@ def open_case(page, address, id_):
     page.goto(f"{address}&q={id_}")
     expect(page.locator("[data-row]")).to_have_count(1)
     go(page, "j", "Enter")
-    page.get_by_role("link", name=id_, exact=True).click()
     expect(page.locator("#detail")).to_contain_text(f"Why {id_} scored")
 
 
@@ -88,9 +87,6 @@ def test_an_analysts_work_changes_what_is_scored_next(settings, made_up, bundle_
 
     before = shop.repeat(suspect, "before")
     open_case(page, address, suspect)
-    page.locator("#all").check()
-    page.locator("#all").uncheck()
-    page.get_by_label(f"Tick {suspect}").check()
     go(page, "f")
     shop.await_label(suspect, True)
     after = shop.repeat(suspect, "after")
@@ -107,6 +103,7 @@ def test_an_analysts_work_changes_what_is_scored_next(settings, made_up, bundle_
     page.get_by_label("Reason").fill("A regular")
     go(page, "Enter")
     expect(page.get_by_role("status")).to_contain_text("of the latest 403 transactions")
+    expect(page.get_by_role("status")).to_contain_text("at most the last 10 minutes")
     assert shop.repeat(suspect, "previewed").listed is None
     page.get_by_role("button", name="Save").click()
     expect(page.locator(".done")).to_contain_text("on the allow list for 7 days")

@@ -1,6 +1,8 @@
 """A plain HTTP client that keeps cookies and fills in the desk's forms."""
 
+import csv
 import html
+import io
 import re
 import urllib.request
 from dataclasses import dataclass
@@ -56,6 +58,10 @@ class Visitor:
 
     def wait_for(self, path, text):
         return wait_for(lambda: text in (page := self.get(path)).text and page, f'"{text}" on {path}')
+
+
+def exported(visitor, path="/alerts.csv"):
+    return list(csv.DictReader(io.StringIO(visitor.get(path).source)))
 
 
 def address_of(process):

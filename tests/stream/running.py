@@ -91,5 +91,4 @@ def history_counts(namespace, keys=None):
     """How many transactions the history at each of these Redis keys holds, or at every one."""
     profile, keys = namespace.profile(), keys or namespace.redis.keys(namespace.keys.named("k:*"))
     stored = [state or b"" for state in namespace.redis.mget(keys)]
-    states = History(profile, profile.schema()).unpack(stored)
-    return (states["held"] + states["summary"]["count"][:, 0]).tolist()
+    return History(profile, profile.schema()).counts_in(stored).tolist()

@@ -1,6 +1,6 @@
 """The model report: how a bundle does on held-out rows, and which features it has and why."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -14,9 +14,11 @@ from sklearn import metrics
 
 from features.rows import Doubles, Floats
 from scoring.bundle import Manifest
+from training.evaluation.held_out import Evaluation
 from training.evaluation.metrics import Tested
 from training.methods.blocks import spans
 from training.reports.charts import FRAUD, GUIDE, LEGITIMATE, chart, number_ticks, percent_ticks, write_page
+from training.reports.summary import figures_by_group, test_days
 
 _BINS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8)
 _ALERT_SHARES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
@@ -53,12 +55,13 @@ def operating_points(
 def write_model_report(
     path: Path,
     manifest: Manifest,
-    period: str,
+    evaluation: Evaluation,
+    notices: Sequence[str],
     tested: Tested,
     importance: Mapping[str, float],
     dropped: Mapping[str, str],
 ) -> None:
-    """`period` names the tested rows. There may be none."""
+    """`notices` are the warnings that `train` prints."""
     total = sum(importance.values()) or 1
     shares = [(feature, importance.get(feature.name, 0) / total) for feature in manifest.features]
     by_reason = groupby(dropped, dropped.__getitem__)
@@ -66,7 +69,9 @@ def write_model_report(
         path,
         "model.html",
         manifest=manifest,
-        period=period,
+        period=test_days(evaluation),
+        notices=notices,
+        intervals=figures_by_group(evaluation),
         weighted=bool((tested.weight != 1).any()),
         held=_held_out(manifest, tested) if tested.has_both_classes else None,
         kept=sorted(shares, key=lambda pair: -pair[1]),

@@ -75,7 +75,7 @@ def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
     if ALL not in metrics:
         yield "The test rows hold only one class, so there are no figures."
         return
-    groups = {title: metrics[name] for name, title in _GROUPS.items() if name in metrics}
+    groups = figures_by_group(evaluation)
     # Two groups abreast fit a terminal of 80 columns.
     for start in range(0, len(groups), 2):
         yield ""
@@ -95,11 +95,23 @@ def _lines(manifest: Manifest, evaluation: Evaluation) -> Iterator[str]:
             yield f"{days:<32}{ranking}{found.false_positive_rate:.3f}"
 
 
-def _table(groups: dict[str, Metrics]) -> Iterator[str]:
-    rows = {"": list(groups), "Rows (frauds)": [f"{g.rows:,} ({g.frauds:,})" for g in groups.values()]}
-    rows |= {
-        title: [_with_interval(getattr(g, name)) for g in groups.values()] for name, title in _TITLES.items()
+def figures_by_group(evaluation: Evaluation) -> dict[str, dict[str, str]]:
+    """Each figure as it is shown, with its interval."""
+
+    def figures(own: Metrics) -> dict[str, str]:
+        size = {"Rows (frauds)": f"{own.rows:,} ({own.frauds:,})"}
+        return size | {title: _with_interval(getattr(own, name)) for name, title in _TITLES.items()}
+
+    return {
+        title: figures(evaluation.metrics[name])
+        for name, title in _GROUPS.items()
+        if name in evaluation.metrics
     }
+
+
+def _table(groups: dict[str, dict[str, str]]) -> Iterator[str]:
+    titles = next(iter(groups.values()))
+    rows = {"": list(groups)} | {title: [own[title] for own in groups.values()] for title in titles}
     for title, cells in rows.items():
         yield f"{title:<32}{''.join(f'{cell:<24}' for cell in cells)}".rstrip()
 

@@ -1,6 +1,7 @@
 """Promise: an archive gives what the files that fed it give, when the topics have long expired."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -39,14 +40,17 @@ def trained(command, source, out, *options):
 
 
 def test_kaggles_files_with_their_identities(archive, command, kept, made_up, bundle_path, tmp_path):
-    expected = archive(made_up, bundle_path, 50, 51)
+    frame = pd.read_csv(made_up / "train_transaction.csv", dtype=str)
+    frame["TransactionDT"] = 86400 + frame.TransactionDT.astype(int) // 3  # Fewer days make fewer files.
+    made_up = shutil.copytree(made_up, tmp_path / "files")
+    frame.to_csv(made_up / "train_transaction.csv", index=False)
+    expected = archive(made_up, bundle_path, 18, 19)
     assert backtest(command, tmp_path / "archive.csv", kept, "--bundle", bundle_path) == expected
     assert trained(command, kept, tmp_path / "a") == trained(command, made_up, tmp_path / "b")
-    assert "Added 0 to the archive" in command("backfill", made_up, "--bundle", bundle_path, "--until", 60)
-    days = pd.read_csv(made_up / "train_transaction.csv", index_col="TransactionID").TransactionDT // 86400
-    some = backtest(command, tmp_path / "some.csv", f"{kept}@48..52", "--bundle", bundle_path, "--no-history")
-    assert list(map(int, some)) == days.index[days.between(48, 52)].tolist()
-    with pytest.raises(BadInput, match="runs from 1 to 90"):
+    assert "Added 0 to the archive" in command("backfill", made_up, "--bundle", bundle_path, "--until", 3)
+    some = backtest(command, tmp_path / "some.csv", f"{kept}@17..20", "--bundle", bundle_path, "--no-history")
+    assert list(some) == frame.TransactionID[(frame.TransactionDT // 86400).between(17, 20)].tolist()
+    with pytest.raises(BadInput, match="runs from 1 to 31"):
         command("train", f"{kept}@200..", "--out", tmp_path / "c")
 
 

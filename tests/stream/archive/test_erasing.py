@@ -9,11 +9,12 @@ import pytest
 
 from features.errors import BadInput, Failure
 from review.store.database import Database, one
-from review.store.verdicts import record
+from review.store.trail import record
 from scoring.records import decode_record
 from stream.state.namespace import Namespace
 from tests.stream.archive.reading import table
-from tests.stream.running import await_ids, backtest, latest, published, start_workers
+from tests.stream.in_process import send
+from tests.stream.running import await_ids, backtest, history_counts, latest, published, start_workers
 from tests.waiting import wait_for
 
 pytestmark = pytest.mark.real_kafka
@@ -115,3 +116,19 @@ def test_a_customer_is_gone_for_good_and_the_others_decisions_stay(
     command("archive", "--once")
     assert set(table(kept, "transactions").order_id) == set(others.order_id) - theirs
     assert_gone()
+
+
+def test_a_past_that_the_search_cannot_see_is_left_alone(
+    settings, command, namespace_env, bundle_path, made_up, tmp_path
+):
+    frame = pd.read_csv(made_up / "train_transaction.csv", nrows=1).drop(columns="isFraud")
+    frame = pd.concat([frame] * 3).assign(TransactionID=[1, 2, 3])
+    frame.to_csv(tmp_path / "paid.csv", index=False)
+    command("backfill", tmp_path / "paid.csv", "--bundle", bundle_path)
+    send(settings, "transactions", [frame.dropna(axis=1).to_dict("records")[-1]])
+    command("erase", "TransactionID=3", "--yes")
+    assert history_counts(Namespace(settings)) == [3, 3]
+    namespace_env["FRAUDLINE_ARCHIVE"] = str(tmp_path / "typo")
+    with pytest.raises(BadInput, match="There is no archive at"):
+        command("erase", "TransactionID=2", "--yes")
+    assert not (tmp_path / "typo").exists()

@@ -51,19 +51,20 @@ def test_two_copies_that_are_killed_as_they_write(settings, spawn, command, plac
     address, chance, sent = request.getfixturevalue(place), random.Random(17), 0
     copies = [spawn("archive"), spawn("archive")]
     archive = Archive(Address.of(address))
-    for _ in range(3):
-        wait_for(lambda: all("Archiving" in copy.err.read_text() for copy in copies), "both copies", 120)
+    for _ in range(2):
+        for copy in copies:
+            wait_for(lambda copy=copy: "Archiving" in copy.err.read_text(), "both copies", 120)
         watched = archive[chance.choice(["transactions", "labels", "decisions"])]
         watched.refresh()
         before = watched.version
         publish(settings, range(sent, sent := sent + 400))
         wait_for(lambda own=watched, before=before: own.refresh() or own.version > before, "a commit")
         copies.pop(chance.randrange(2)).kill()
-        copies.append(spawn("archive"))
+        copies += [spawn("archive")] if sent < 800 else []
     command("archive", "--once")
     assert ids(address) == ids(address, "decisions") == list(range(sent))
     assert ids(address, "labels") == list(range(0, sent, 10))
-    assert "24 transactions have that card1" in command("erase", "card1=7", "--yes")
+    assert "16 transactions have that card1" in command("erase", "card1=7", "--yes")
     assert ids(address) == [id_ for id_ in range(sent) if id_ % 50 != 7]
 
 

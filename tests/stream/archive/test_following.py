@@ -10,10 +10,11 @@ from features.clock import DAY
 from features.errors import BadInput, Failure
 from features.profile import load_profile
 from features.values import token_of
-from ingest.archive import upkeep
+from ingest.archive import index
 from ingest.archive.address import Address
 from ingest.archive.archive import Archive
 from ingest.archive.layout import CLIENT, KEY
+from ingest.archive.search import Wanted, latest_payments
 from ingest.files.transactions import TransactionFile
 from stream.state.namespace import Namespace
 from stream.state.offsets import Offsets
@@ -90,14 +91,18 @@ def test_small_files_are_merged_and_old_days_go(settings, take_in, kept, namespa
 
 
 def test_an_id_and_a_client_are_found_before_and_after_they_are_indexed(take_in, kept, monkeypatch):
-    monkeypatch.setattr(upkeep, "UNINDEXED", 50)
+    monkeypatch.setattr(index, "UNINDEXED_ROWS", 50)
     for first, last in ((0, 60), (60, 80)):
         take_in(transactions=[payment(id_, 1 + id_ // 10, card1=id_ % 25) for id_ in range(first, last)])
     archive = Archive(Address.of(kept))
-    assert sum(archive.index.rows_by_day().values()) == 2 * 60
-    (row,) = archive.transactions_with(KEY, [token_of("3")]).to_pylist()
+    assert archive.index.days_with([token_of("3"), token_of("78")]) == {1}
+    (row,) = archive.rows_with(KEY, [token_of("3")]).to_pylist()
     assert archive.days_with(KEY, [token_of("3"), token_of("78"), token_of("99")]) == [1, 8]
-    assert sorted(archive.payments_of(row[CLIENT])["TransactionID"].to_pylist()) == ["28", "3", "53", "78"]
+    for wanted in (Wanted(clients=[row[CLIENT]]), Wanted([("card1", "3")])):
+        found = latest_payments(
+            archive, [wanted, Wanted([("TransactionAmt", "10.00")])], ["TransactionID"], 3
+        )
+        assert found["TransactionID"].to_pylist() == ["78", "53", "28"]
 
 
 def test_doctor_shows_the_lag_and_what_kafka_dropped_first(settings, take_in, kept):
@@ -158,3 +163,22 @@ def test_the_report_counts_ripe_payments_and_no_decline_as_honest(take_in, comma
     assert "&lt;b&gt;r" in (tmp_path / "live.html").read_text() and "66.7%" in command("model", "report")
     (chunk,) = TransactionFile(kept, load_profile()).chunks(load_profile().schema())
     assert str(chunk.is_fraud.tolist()) == "[1.0, 1.0, 0.0, 0.0, 1.0, 0.0, nan, nan]"
+
+
+def test_reports_that_are_dated_ahead_make_no_young_payment_honest(take_in, kept):
+    ahead = [label(id_, reported_at=17 * DAY) for id_ in (1, 2)]
+    take_in(labels=ahead, transactions=[payment(1, 1), payment(2, 10), payment(3, 11)])
+    (chunk,) = TransactionFile(kept, load_profile()).chunks(load_profile().schema())
+    assert str(chunk.is_fraud.tolist()) == "[1.0, nan, nan]"
+
+
+def test_a_draft_keeps_the_secrets_and_training_needs_their_key(command, kept, shop, tmp_path, monkeypatch):
+    monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "a key for this test alone")
+    (toml := tmp_path / "p.toml").write_text(
+        (shop / "shop.toml").read_text().replace("secret = []", 'secret = ["card_id"]')
+    )
+    command("backfill", shop, "--profile", toml, "--until", "2024-03-05")
+    assert 'secret = ["card_id"]' in command("profile", kept)
+    monkeypatch.setenv("FRAUDLINE_SECRET_KEY", "another key, just as long")
+    with pytest.raises(BadInput, match="is not the one with which"):
+        command("train", f"{kept}@2024-03-02", "--out", tmp_path / "bundle")

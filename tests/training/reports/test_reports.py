@@ -3,6 +3,7 @@ import re
 from html import unescape
 from xml.etree import ElementTree
 
+import msgspec
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +12,10 @@ from typer.testing import CliRunner
 from features.errors import BadInput
 from fraudline.cli import app
 from scoring.bundle import load_bundle
+from training.evaluation.held_out import Evaluation
 from training.evaluation.metrics import Tested
 from training.reports.model_report import write_model_report
+from training.reports.summary import summary
 
 PROFILE = """
 id = "id"
@@ -102,13 +105,18 @@ def test_the_model_report_holds_weighted_figures_and_reasons(bundle_path, tmp_pa
     reasons = {"<i>": "too faint", "x1": "copied", "x2": "copied"}
     importance = {best: 6, manifest.features[0].name: 2}
     tested = Tested(np.zeros(6), amount, np.arange(6), y, 3 - 2.0 * y, scores, scores >= threshold)
-    write_model_report(page, manifest, "Test day 9", tested, importance, reasons)
+    evaluation = msgspec.convert(manifest.metrics, Evaluation)
+    write_model_report(
+        page, manifest, evaluation, ["There is no room for a gap."], tested, importance, reasons
+    )
     text = words(page)
+    intervals = re.findall(r"[\d.]+ \([\d.]+-[\d.]+\)", summary(manifest, evaluation))
+    assert intervals and all(shown in text for shown in ["There is no room for a gap.", *intervals])
     assert f"AUC {7 / 9:.3f} Average precision {(1 + 2 / 5 + 3 / 6) / 3:.3f}" in text
     assert "flagged 41.7% Precision 40.0% Recall 66.7% Fraud money caught 30.0%" in text
     assert re.search(rf"1\. {re.escape(best)} \S+ 75.0%", text)
     assert "<i> too faint x1-x2 copied" in text
     assert len(charts(page)) == 4
 
-    write_model_report(page, manifest, "", tested.take(np.arange(0)), importance, {})
+    write_model_report(page, manifest, evaluation, [], tested.take(np.arange(0)), importance, {})
     assert "no curves" in words(page)

@@ -73,7 +73,8 @@ def recent_messages(settings: Settings) -> list[bytes | None]:
     with closing(kafka.reader(settings)) as reader:
         which = kafka.partitions(reader, [settings.topic("transactions")])
         starts, ends = (kafka.offsets_at(reader, which, moment) for moment in (OFFSET_BEGINNING, OFFSET_END))
-        spans = {p: (max(starts[p], ends[p] - RECENT // len(which)), ends[p]) for p in which}
+        share = RECENT // (sum(starts[p] < ends[p] for p in which) or 1)
+        spans = {p: (max(starts[p], ends[p] - share), ends[p]) for p in which}
         values, size = list[bytes | None](), 0
         for messages in kafka.read_spans(reader, spans):
             values += (message.value() for message in messages)
