@@ -20,7 +20,7 @@ STATUSES = {
     "open": "urgency = 2",
     "declined": "urgency = 1",
     "fraud": "alerts.fraud IS 1",
-    "legitimate": "outcome = 'legitimate'",
+    "legitimate": "outcome IN ('legitimate', 'honest')",
     "missed": "outcome = 'missed'",
     "": "(revision >= 0 OR touched)",
 }
@@ -35,7 +35,7 @@ def alert_rows(db: Connection, status: str, view: View, in_period: str, clock: C
     searched = """number IN (SELECT rowid FROM words WHERE words MATCH :q) OR alerts.case_id IN (
         SELECT case_id FROM case_actions WHERE action IN (SELECT rowid FROM notes WHERE notes MATCH :q))"""
     tests = {
-        STATUSES["" if view.q else status]: True,
+        STATUSES[status]: True,
         in_period: True,
         searched: view.q,
         "score >= :score": view.score is not None,

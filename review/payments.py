@@ -109,6 +109,10 @@ def find(
             (search.latest_alerts(db, alerts[0]) if alerts else "[]", json.dumps([*found]), until),
         ).fetchall()
     for row in rows:
+        if (paid := found.get(row["id"])) and (
+            abs(paid.time - row["time"]) > 1 or paid.amount != row["amount"]
+        ):
+            continue  # A reset has given its id to another payment.
         payment = _with_row(found.get(row["id"]), row)
         if row["id"] in found or (alerts and alerts[1](payment)):
             found[row["id"]] = payment

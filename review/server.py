@@ -42,6 +42,7 @@ _PAGES: list[tuple[str, str, PageHandler]] = [
     ("GET", "/cases/{case}", casework.show_case),
     ("POST", "/cases/{case}", casework.act_on_case),
     ("GET", "/cases/{case}/next", casework.next_case),
+    ("POST", "/search", investigation.start_search),
     ("GET", "/next", casework.next_case),
     ("GET", "/payments", investigation.show_payments),
     ("POST", "/payments", investigation.act_on_payments),

@@ -31,10 +31,10 @@ def indexed_columns(profile: Profile) -> dict[Name, list[str]]:
 
 
 def hashes_of_value(column: str, text: str) -> list[int]:
-    """As a text and as a number, since a column may hold either."""
+    """As a text and as a number, since a column may hold either. Half a cent may round either way."""
     hashes = _hashes(column, keys_of([text])).tolist()
     with suppress(ValueError):
-        hashes += _hashes(column, np.array([float(text)]).round(2)).tolist()
+        hashes += _hashes(column, (float(text) + np.array([-0.01, 0, 0.01])).round(2)).tolist()
     return list(map(int, hashes))
 
 

@@ -16,7 +16,8 @@ from ingest.archive.index import hashes_of_value
 from ingest.archive.layout import AS_TEXT, BATCH, CLIENT, DAY_OF, KEY, TIME, Name
 from ingest.archive.table import among, numbers_of
 
-_MOST_IDENTITIES = 2000
+_MOST_IDENTITIES = 20_000
+"""An identity has no time but its day, so a page's worth of them would not do."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def latest_payments(
     archive: Archive, wanted: Sequence[Wanted], columns: Sequence[str], limit: int, until: float = math.inf
 ) -> pa.Table:
     """Those up to second `until` that meet each of `wanted`."""
-    wanted = [_through_identities(archive, own) for own in wanted]
+    until = min([until, *((own.day + 1) * DAY - 1e-6 for own in wanted if own.day is not None)])
+    wanted = [_through_identities(archive, own, until) for own in wanted]
     found = _latest(archive, "transactions", wanted, limit, until)
     where = f"{among(DAY_OF, {row[DAY_OF] for row in found})} AND {among(KEY, (row[KEY] for row in found))}"
     twins = (column + AS_TEXT for column in columns)
@@ -42,10 +44,10 @@ def latest_payments(
     return rows.sort_by([(TIME, "descending"), (KEY, "descending")]) if found else rows
 
 
-def _through_identities(archive: Archive, wanted: Wanted) -> Wanted:
+def _through_identities(archive: Archive, wanted: Wanted, until: float) -> Wanted:
     if not (late := [pair for pair in wanted.values if pair[0] in archive.profile.identity]):
         return wanted
-    found = _latest(archive, "identities", [Wanted(late)], _MOST_IDENTITIES, math.inf)
+    found = _latest(archive, "identities", [Wanted(late)], _MOST_IDENTITIES, until)
     return replace(wanted, keys={*wanted.keys, *(row[KEY] for row in found)})
 
 
@@ -66,7 +68,7 @@ def _latest(
     for some in _growing(sorted((day for day in days if day * DAY <= until), reverse=True)):
         parts = table.scan([KEY, DAY_OF, TIME, CLIENT, *columns], " AND ".join([among(DAY_OF, some), *tests]))
         if rows := [part.filter(_meets(part, wanted, until)).select([KEY, DAY_OF, TIME]) for part in parts]:
-            latest = pa.concat_tables(rows).sort_by([(TIME, "descending"), (KEY, "descending")])
+            latest = pa.concat_tables(rows).sort_by([(own, "descending") for own in (DAY_OF, TIME, KEY)])
             found += latest.slice(0, limit - len(found)).to_pylist()
         if len(found) == limit:
             break
@@ -104,5 +106,5 @@ def _equals(values: pa.ChunkedArray, text: str) -> Mask:
     if values.type == pa.string():
         return np.asarray(pc.equal(values, text).fill_null(False))
     with suppress(ValueError):
-        return np.asarray(numbers_of(values).round(2) == np.round(float(text), 2))
+        return np.asarray(np.abs(numbers_of(values) - float(text)) <= 0.00500001)
     return np.zeros(len(values), np.bool_)

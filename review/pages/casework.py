@@ -34,7 +34,7 @@ def _case(db: Connection, visit: Visit) -> Row:
 
 
 def show_case(visit: Visit, error: BadInput | None = None) -> web.Response:
-    """With `alert`, it opens on that payment, which alone is ticked."""
+    """With `alert`, it opens on that payment, which alone is ticked. After an undo, its payments are."""
     named = visit.request.query.get("alert", "")
     with visit.desk.database.read() as db:
         case = _case(db, visit)
@@ -42,6 +42,7 @@ def show_case(visit: Visit, error: BadInput | None = None) -> web.Response:
             raise Missing(f"Case {case['id']} has no transaction {named}.")
         alerts = queue.alerts_of(db, case["id"], visit.page)
         lines, seen = trail.of_case(db, case["id"], queue.PAGE), verdicts.Seen.now(db)
+        only = verdicts.ids_of(db, visit.number("undid")) or ([named] if named else [])
     rows = sorted(alerts[: queue.PAGE], key=lambda row: (-row["urgency"], -row["time"]))
     if named and all(row["number"] != shown["number"] for row in rows):
         rows.insert(0, shown)
@@ -53,7 +54,7 @@ def show_case(visit: Visit, error: BadInput | None = None) -> web.Response:
         error,
         view=visit.view,
         page=visit.page,
-        named=named,
+        only=only,
         holder=holder,
         found=found,
         **values,
@@ -69,8 +70,8 @@ def _clients_payments(visit: Visit, case: Row) -> payments.Found | None:
     return None
 
 
-def _address(view: queue.View, case: int | None, done: int | None = None) -> str:
-    return view.url(f"/cases/{case}" if case else "/", done=done)
+def _address(view: queue.View, case: int | None, done: int | None, **more: object) -> str:
+    return view.url(f"/cases/{case}", done=done, **more) if case else view.url("/", done=done)
 
 
 def next_case(visit: Visit, done: int | None = None) -> web.Response:
@@ -93,7 +94,7 @@ def act_on_case(visit: Visit) -> web.Response:
         return show_case(visit, error)
     if "skip" in visit.form or (case["waiting"] and case["status"] != after["status"]):
         return next_case(visit, done)
-    return redirect(_address(visit.view, case["id"], done))
+    return redirect(_address(visit.view, case["id"], done, alert=visit.request.query.get("alert")))
 
 
 def _judge(db: Connection, visit: Visit, case: Row) -> int:
@@ -119,4 +120,5 @@ def undo(visit: Visit) -> web.Response:
     with visit.desk.database.write() as db:
         done = verdicts.undo(db, visit.number("action"), visit.author)
         case = one(db, "SELECT case_id FROM actions WHERE id = ?", done)
-    return redirect(_address(visit.view, case, done))
+        first_id = verdicts.ids_of(db, visit.number("action"))[0]
+    return redirect(_address(visit.view, case, done, undid=visit.number("action"), alert=first_id))

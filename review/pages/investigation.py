@@ -21,6 +21,8 @@ from review.terms import Term, terms_of
 from review.visit import Missing, Visit, redirect
 
 MOST_SHOWN = 200
+_LEAST_CODE = 1e7
+"""A larger number may be a secret, and is no likely amount."""
 
 
 def search_payments(visit: Visit) -> payments.Found:
@@ -33,6 +35,28 @@ def search_payments(visit: Visit) -> payments.Found:
         if (found := payments.find(visit.desk, wanted, queue.PAGE, _until(visit))).payments:
             break
     return found
+
+
+def start_search(visit: Visit) -> web.Response:
+    """With secret columns the search is posted, so that no address holds a secret's value."""
+    words = (_safe_word(visit, term) for term in terms_of(visit.text("q", 200)))
+    view = queue.View.read({**visit.form, "q": " ".join(words)})
+    return redirect(view.url("/"))
+
+
+def _safe_word(visit: Visit, term: Term) -> str:
+    """A word stays in the clear only if it is known to be no secret."""
+    profile, hidden = visit.profile, conceal(term.text)
+
+    def finds(text: str) -> bool:
+        with visit.desk.database.read() as db:
+            if search.found_cases(db, search.query_of([Term(text)]))[0]:
+                return True
+        wanted = Wanted([(column, text) for column in profile.entity_columns], [token_of(text)])
+        return bool(payments.find(visit.desk, [wanted], 1).payments)
+
+    is_figure = term.day is not None or abs(term.amount or math.inf) < _LEAST_CODE
+    return hidden if finds(hidden) or not (is_figure or finds(term.text)) else term.text
 
 
 def _wanted(profile: Profile, term: Term) -> Wanted:
@@ -108,11 +132,17 @@ def _block(visit: Visit, column: str) -> web.Response:
 
 def _judge(visit: Visit, ids: Sequence[str], fraud: bool, seen: verdicts.Seen) -> int:
     with visit.desk.database.read() as db:
-        outside = [id_ for id_ in ids if not ((row := cases.alert_of(db, id_)) and row["case_id"])]
+        outside = [id_ for id_ in ids if not _case_of(db, id_)]
     others = payments.unalerted(visit.desk, outside, with_clients=True) if outside else {}
     with visit.desk.database.write() as db:
         rows = [_in_a_case(db, id_, others.get(id_)) for id_ in ids]
         return verdicts.judge(db, rows, fraud=fraud, analyst=visit.author, note=visit.text("note"), seen=seen)
+
+
+def _case_of(db: Connection, id_: str) -> int | None:
+    """An alert from before a reset does not count, since its id may now be another payment's."""
+    row = cases.alert_of(db, id_)
+    return row["case_id"] if row and row["era"] == cases.era(db) else None
 
 
 def _in_a_case(db: Connection, id_: str, payment: Unalerted | None) -> Row:
@@ -133,10 +163,9 @@ def transaction(visit: Visit) -> web.Response:
         if not (id_ := _typed_id(visit)):
             return visit.render("transaction.html", id="", payment=None)
         with visit.desk.database.read() as db:
-            known = cases.alert_of(db, id_)
-            is_alerted = known and known["case_id"] and known["era"] == cases.era(db)
-        if known and is_alerted and not visit.form:
-            return redirect(queue.View().url(f"/cases/{known['case_id']}", alert=id_))
+            case = _case_of(db, id_)
+        if case and not visit.form:
+            return redirect(queue.View().url(f"/cases/{case}", alert=id_))
         if not (payment := payments.unalerted(visit.desk, [id_], with_clients=True).get(id_)):
             raise _unknown(id_)
         found = payments.find(

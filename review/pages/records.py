@@ -48,7 +48,7 @@ def export_alerts(visit: Visit) -> Download:
         name: value for name, value in visit.request.query.items() if (name, value) != ("status", "missed")
     }
     view, in_period = queue.View.read(filters), payments_in(visit.period, visit.desk.is_dated)
-    status = visit.given("status") or ("open" if view.given else "")
+    status = visit.given("status") or ("open" if view.given and not view.q else "")
     return _download(
         visit, "alerts", lambda db: export.alert_rows(db, status, view, in_period, visit.desk.clock)
     )

@@ -51,12 +51,8 @@ def draft_rule(visit: Visit) -> web.Response:
         typed["when"] = scorer.rule_set.rules[place].when  # With hashes for the values of secrets.
         checked = scorer.rule_set.id
         if visit.form and not (visit.given("save") and visit.given("checked") == checked):
-            asked = typed | {
-                "replacing": visit.given("replacing"),
-                "alert": visit.given("alert"),
-                "trying": "1",
-            }
-            return redirect(str(URL("/rules/new").with_query(asked)))
+            origin = {name: visit.given(name) for name in ("replacing", "alert", "value")}
+            return redirect(str(URL("/rules/new").with_query(typed | origin | {"trying": "1"})))
         if visit.form:
             return _save(visit, scorer, place, in_force)
         trying = partial(backtests.try_rules, visit.desk, scorer, in_force)

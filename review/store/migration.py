@@ -16,9 +16,10 @@ _COPY = """
     -- Only a report made a case with no client for a payment that has a whole one.
     INSERT INTO alerts (
         number, id, case_id, revision, arrived, time, amount, score, loss, linked, model, fraud, action,
-        touched, body, unflagged)
+        touched, body, declined, rules, unflagged)
     SELECT number, a.id, case_id, revision, arrived, time, a.amount, a.score, a.loss, a.linked, model, fraud,
-        action, touched, body, revision < 0 OR (
+        action, touched, body, json_extract(CAST(body AS TEXT), '$.action') IS 'decline',
+        json_extract(CAST(body AS TEXT), '$.rules'), revision < 0 OR (
             revision > 0 AND client IS NULL AND NOT json_extract(CAST(body AS TEXT), '$.client.partial'))
     FROM old_alerts AS a JOIN old_cases ON old_cases.id = case_id;
     INSERT INTO changes SELECT * FROM old_changes;

@@ -73,7 +73,7 @@ CREATE TABLE alerts (
     outcome TEXT AS (CASE
         WHEN unflagged AND (fraud IS 1 OR reported IS 1) THEN 'missed'
         WHEN fraud IS 1 THEN 'fraud'
-        WHEN revision < 0 THEN 'withdrawn'
+        WHEN revision < 0 THEN iif(fraud IS 0, 'honest', 'withdrawn')
         WHEN fraud IS 0 THEN 'legitimate'
         WHEN replaced THEN 'replaced'
         ELSE 'waiting' END),

@@ -29,7 +29,7 @@ def count_in(db: Connection, first: int, last: int, sign: int) -> None:
         "waiting": "urgency > 0",
         "for_review": "urgency = 2",
         "frauds": "outcome IN ('fraud', 'missed')",
-        "cleared": "outcome = 'legitimate'",
+        "cleared": "outcome IN ('legitimate', 'honest')",
         "linked": "linked",
         "amount": "amount",
         "loss": "(urgency = 2) * loss",

@@ -71,6 +71,12 @@ def _waiting_since(db: Connection, cases: set[int]) -> dict[int, float]:
     return dict(db.execute(query, (json.dumps([*cases]),)).fetchall())
 
 
+def ids_of(db: Connection, action: int) -> list[str]:
+    """The payments of a verdict."""
+    query = "SELECT id FROM changes JOIN alerts ON number = alert WHERE changes.action = ?"
+    return [id_ for (id_,) in db.execute(query, (action,))]
+
+
 def undo(db: Connection, id_: int, analyst: str) -> int:
     """Put back what a verdict replaced, and return the action. Raises Conflict if it no longer stands."""
     verdict = trail.action(db, id_)

@@ -113,6 +113,9 @@ def test_a_search_by_id_opens_on_that_payment_alone(page, address, database, ben
     expect(page.locator("#detail")).to_contain_text("Why 2 scored")
     go(page, "f")
     assert outcomes(ben) == {"2": "fraud"}
+    go(page, "u")
+    judge(page, "n")
+    assert outcomes(ben) == {"2": "legitimate"}
 
 
 def test_typed_text_outlasts_news_and_a_change_of_key(case, page, desk, database, ben):

@@ -47,6 +47,7 @@ def test_exports_and_filters_go_by_each_payment(database, ana):
     store(database, alert(5, "a", 10), alert(6, "a", action="decline"))
     statuses = {"fraud": ["1", "3"], "legitimate": ["2"], "open": ["4", "5"], "declined": ["6"]}
     assert {status: ids(ana, f"status={status}") for status in statuses} == statuses
+    assert ids(ana, "status=fraud&q=a") == ["1", "3"]
     assert ids(ana, "status=fraud&amount=100") == ids(ana, "q=180.00") == ["3"]
     assert ana.get("/?amount=100").cases == [2]
 

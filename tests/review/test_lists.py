@@ -104,6 +104,8 @@ def test_a_typed_secret_is_concealed_with_the_workers_key_only(desk, database, a
 
     store(database, alert("t-1", time="2018-06-15T14:05:09Z", fields={"pan": hidden}))
     assert ana.get("/lists/new?alert=t-1").value("part:pan") == hidden
+    searched = ana.post("/search", q=f"{number} 100.00")
+    assert searched.cases == [1] and number not in searched.url + searched.source
     assert ana.get(f"/?q=%23{hidden[1:]}").cases == [1]
     assert "2018-06-15 14:05:09" in ana.get("/cases/1").text
     assert "From 2018-06-15 14:00:00: 1 alert" in ana.get("/overview").text
