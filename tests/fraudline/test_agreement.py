@@ -40,7 +40,7 @@ def train(folder, *files, settings=SETTINGS):
 def score(folder, *arguments):
     run({}, "score", *arguments, "--out", folder / "scores.csv")
     _, *rows = csv.reader((folder / "scores.csv").read_text().splitlines())
-    return {id_: (float(score), flagged == "1") for id_, score, flagged in rows}
+    return {id_: (float(score), flagged == "1") for id_, score, flagged, *_ in rows}
 
 
 @pytest.fixture(scope="module")

@@ -149,7 +149,7 @@ def follow(section, block, settings, env, spawn):
     for line in re.findall("```sh\n(.*?)```", text, re.S)[block].splitlines():
         program, *words = shlex.split(re.sub(r"\bfraud(?=[.2])|(?=challenger)", settings.namespace, line))
         if program == "export":
-            env.update([words[0].split("=")])
+            env.update(word.split("=") for word in words)
         elif words[0] == "serve":
             spawn(*words, env=env, cwd=Path.cwd())
         else:
@@ -167,9 +167,11 @@ def test_the_docs_retrain_challenger_and_change_of_keys(
     wait_for(Namespace(settings).workers, "the worker", 120)
     command("replay", made_up)
 
+    run(namespace_env | {"FRAUDLINE_ARCHIVE": "archive"}, "archive", "--once")
     retrained = do("A monthly retrain", 0).split()[-1]
     do("A challenger", 0)
     expected = running.backtest(command, tmp_path / "file.csv", made_up, "--bundle", "march-bundle")
+    command("export", "--out", "march")
     labels = ("--labels", "march/labels.jsonl")
     assert (
         running.backtest(command, tmp_path / "out.csv", "march", *labels, "--bundle", "march-bundle")
