@@ -62,7 +62,7 @@ def test_every_answer_holds_while_each_process_is_killed_under_load(rig):
     shop = Shop(rig)
 
     def kill_redis():
-        latest = [id_ for id_, own in list(shop.answers.items()) if own[0][0] == "decision"][-1]
+        latest = [id_ for id_, own in list(shop.answers.items()) if own and own[0][0] == "decision"][-1]
         rig.server.kill()
         assert shop.ask(latest) == "decision"
 

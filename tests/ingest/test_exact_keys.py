@@ -7,16 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from ingest.messages.tidying import Tidier
 
 from features.catalog import Catalog, fingerprint
 from features.errors import BadInput
 from features.keys import Keys, key_of, subject
 from features.labels import LabelFeed
 from features.profile import Profile, load_profile
+from ingest.archive.address import Address
+from ingest.archive.archive import Archive
+from ingest.archive.layout import ORIGIN, transactions_table, with_columns
 from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
-from ingest.messages.json_format import parse
+from ingest.messages.tabulating import Tabulator
 from scoring.backtest import Backtest
 from scoring.records import Waiting, from_waiting
 from tests.features.payments import PROFILE as PAYMENTS
@@ -76,10 +78,12 @@ def replayed(rows, folder):
     return from_messages(sent.transactions.tolist())
 
 
-def exported(rows, folder):
-    tidy = Tidier(PROFILE).tidy
-    tidied = [{"id": r["id"], "time": r["time"]} | tidy(parse(json.dumps(r).encode())) for r in rows]
-    return from_file(save(folder / "t.jsonl", json_lines(tidied)))
+def archived(rows, folder):
+    decoded = Tabulator(PROFILE, True, ()).decode([json.dumps(row).encode() for row in rows]).rows
+    (archive := Archive(Address(str(folder / "archive")))).claim("test", PROFILE)
+    origins = dict.fromkeys(ORIGIN, range(len(rows)))
+    archive["transactions"].append(with_columns(transactions_table(PROFILE, decoded), **origins))
+    return from_file(folder / "archive")
 
 
 WAYS = {
@@ -96,7 +100,7 @@ WAYS = {
         ]
     ),
     "replay": replayed,
-    "export": exported,
+    "export": archived,
 }
 
 

@@ -1,13 +1,12 @@
 """A worker finds a column under any spelling that a file may give it."""
 
-import json
 import tracemalloc
 
 import pytest
-from ingest.messages.tidying import Tidier
 
 from features.labels import Report
 from ingest.messages.decoder import Decoder
+from ingest.messages.tabulating import Tabulator
 from tests.ingest import shop
 from tests.ingest.test_decoding import read, sent
 
@@ -68,7 +67,8 @@ def test_the_profiles_own_spelling_wins_unless_it_is_empty(fields):
     for _ in range(2):
         assert read(own, message) == EXPECTED
         own.transactions([message] * 50)
-    assert Tidier(shop.profile(numeric=["item_count"])).tidy(json.loads(message))["item_count"] == 3
+    archived = Tabulator(shop.profile(numeric=["item_count"]), True, ()).decode([message]).rows
+    assert archived.number("item_count").tolist() == [3]
 
 
 def test_two_other_spellings_that_disagree_are_refused():
