@@ -1,7 +1,7 @@
-# Each target sets up what it needs, from Python 3.11+ and make. `make PYTHON=...` picks the Python.
+# Each target sets up what it needs, from Python 3.14 and make. `make PYTHON=...` picks the Python.
 # Set-up prints to standard error, so that `make services` prints only its two lines.
 
-PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11 python
+PYTHON ?= python$(shell cat .python-version) python3 python
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 MAKEFLAGS += --no-print-directory
@@ -34,11 +34,11 @@ bench: .venv/.dev .cache/peers/.ready
 
 $(BIN)/pip:
 	for python in $(PYTHON); do \
-	  if "$$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then \
+	  if "$$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null; then \
 	    exec "$$python" -m venv .venv >&2; \
 	  fi; \
 	done; \
-	echo "fraudline needs Python 3.11 or later with its venv module (on Debian: python3-venv)." >&2; \
+	echo "fraudline needs Python 3.14 or later with its venv module (on Debian: python3-venv)." >&2; \
 	echo "Tried: $(PYTHON). Name yours with: make PYTHON=/path/to/python" >&2; \
 	exit 1
 

@@ -3,7 +3,6 @@
 import hashlib
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -24,7 +23,6 @@ from features.values import conceal
 
 FAMILIES: tuple[type[Family], ...] = (Columns, BuiltIn, Derived, History, KnownFraud, Signals, ClientKey)
 """Recent inputs are stored in this order, so a new stateful family comes after the others."""
-AnyFamily = TypeVar("AnyFamily", bound=Family)
 
 
 class Catalog:
@@ -38,7 +36,7 @@ class Catalog:
         """Each source's column in `Values`."""
         self.family_of = {name: own for own in self.families for name in (*own.numbers, *own.categories)}
 
-    def family(self, kind: type[AnyFamily]) -> AnyFamily:
+    def family[AnyFamily: Family](self, kind: type[AnyFamily]) -> AnyFamily:
         return next(family for family in self.families if isinstance(family, kind))
 
     def advance(self, observed: Observed, past: Past) -> Observed:

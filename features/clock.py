@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +24,6 @@ _EPOCH = date(1970, 1, 1)
 _NAIVE_EPOCH = datetime(1970, 1, 1)
 _SERIAL_EPOCH = 25569
 """The number that spreadsheets give to 1 January 1970."""
-
-Numbers = TypeVar("Numbers", float, NDArray[np.float64])
 
 
 def like_serial_dates(numbers: NDArray[np.float64]) -> bool:
@@ -61,11 +59,11 @@ class Clock:
             return math.nan
         try:
             moment = datetime.fromisoformat(value.strip())  # type: ignore[attr-defined]
-        except (AttributeError, ValueError):
+        except AttributeError, ValueError:
             raise ValueError("expected a date and time such as 2018-04-01 13:30:00") from None
         return moment.timestamp() if moment.tzinfo else (moment - _NAIVE_EPOCH).total_seconds()
 
-    def seconds(self, numbers: Numbers) -> Numbers:
+    def seconds[Numbers: (float, NDArray[np.float64])](self, numbers: Numbers) -> Numbers:
         """For the formats that are numbers."""
         if self.format == "spreadsheet":
             # To the millisecond, since a day's decimals seldom hit a whole second exactly.

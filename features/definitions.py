@@ -227,7 +227,7 @@ def _check_signal(
     with _at(f"signals.{name}.where"):
         where = checker.as_kind(checker.check(parsed[1]), "number")
     with _at(f"signals.{name}.by"):
-        by = tuple(map(key_part, settings.by, map(checker.check, parsed[2:])))
+        by = tuple(map(key_part, settings.by, map(checker.check, parsed[2:]), strict=False))
     with _at(f"signals.{name}.within"):
         if not 1 <= (window := horizon if settings.within is None else duration(settings.within)) <= horizon:
             raise Wrong("it must be from a second up to the profile's horizon")

@@ -116,7 +116,7 @@ class Keys:
 
     def partial(self, rows: Rows) -> Mask:
         """Whether a part of the client is missing, so that its key may pool strangers or tell nobody."""
-        partial: Mask = ~self._codes(rows).take(self._client, axis=1).all(axis=1)  # type: ignore[assignment]
+        partial: Mask = ~self._codes(rows).take(self._client, axis=1).all(axis=1)
         return partial
 
     def _codes(self, rows: Rows) -> Integers:

@@ -30,7 +30,7 @@ class Report(msgspec.Struct, frozen=True, array_like=True, gc=False):
     sent: float = 0.0
     """Kafka's timestamp of a report with no `reported_at`, in epoch seconds."""
 
-    def yields_to(self, other: "Report") -> bool:
+    def yields_to(self, other: Report) -> bool:
         """A chargeback outranks any other named source."""
         return other.source == CHARGEBACK and self.source not in (CHARGEBACK, None)
 

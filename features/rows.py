@@ -34,7 +34,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, which: Integers | Sequence[int]) -> "Rows":
+    def take(self, which: Integers | Sequence[int]) -> Rows:
         """A copy of the rows at these positions."""
         at = np.asarray(which, np.int64)
         ids = [self.ids[row] for row in at.tolist()]
@@ -42,7 +42,7 @@ class Rows:
         long_codes = {column: tokens[at] for column, tokens in self.long_codes.items()}
         return Rows(self.schema, ids, *arrays, self.vocabulary, long_codes)
 
-    def leading(self, schema: Schema) -> "Rows":
+    def leading(self, schema: Schema) -> Rows:
         """Just the columns of a schema with which its own begins, as every one does with the identity's."""
         numbers, tokens = self.numbers[:, : len(schema.numbers)], self.tokens[:, : len(schema.texts)]
         return replace(self, schema=schema, numbers=numbers, tokens=tokens)
@@ -66,7 +66,7 @@ class Rows:
         used = np.unique(np.concatenate([self.tokens.ravel(), *self.long_codes.values()]))
         return {token: self.vocabulary[token] for token in used.tolist() if token}
 
-    def join(self, at: Integers | Sequence[int], identities: "Rows") -> None:
+    def join(self, at: Integers | Sequence[int], identities: Rows) -> None:
         """Lay each identity over its row, in place. A value that the identity lacks stays as it is."""
         numbers, tokens = identities.numbers, identities.tokens
         old_numbers, old_tokens = self.numbers[:, : numbers.shape[1]], self.tokens[:, : tokens.shape[1]]

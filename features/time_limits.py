@@ -47,7 +47,7 @@ class TimeLimits:
     def _is_live(self, time: float, sent: float) -> bool:
         return self.dated and -DAY <= sent - time <= 30 * DAY
 
-    def after(self, stream_time: float, idle: float) -> "TimeLimits":
+    def after(self, stream_time: float, idle: float) -> TimeLimits:
         """For a stream that reached `stream_time` so many seconds ago."""
         reach = max(self.reach_once_begun, stream_time + max(idle, 0) + self.jump)
         untrained = self.dated and self.earliest == -math.inf

@@ -100,7 +100,7 @@ def number_of(value: object) -> float:
         value = None if value in MISSING else 1 if value in TRUE else 0 if value in FALSE else value
     try:
         number = math.nan if value is None else float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("expected a number") from None
     except OverflowError:
         number = math.inf

@@ -196,7 +196,7 @@ def _summary(
         later = chunk.rows.time >= since
         fraud = later & (chunk.is_fraud == 1)
         hit = fraud & np.array([id_ in flagged for id_ in chunk.rows.ids])
-        rows, frauds, caught = rows + later.sum(), frauds + fraud.sum(), caught + hit.sum()
+        rows, frauds, caught = rows + int(later.sum()), frauds + int(fraud.sum()), caught + int(hit.sum())
         money, saved = money + chunk.rows.amount[fraud].sum(), saved + chunk.rows.amount[hit].sum()
     declined = sum(action == "decline" for action in flagged.values())
     by_rules = f", of which rules declined {declined:,}" if declined else ""

@@ -49,7 +49,7 @@ def open_file(
     return file
 
 
-def open_for(scorer: "Scorer", path: Path, identity: Path | None) -> TransactionFile:
+def open_for(scorer: Scorer, path: Path, identity: Path | None) -> TransactionFile:
     """A file that has what the model and the profile's expressions read, at times that can be right."""
     file = open_file(path, identity, scorer.profile, scorer.manifest.columns)
     if not scorer.manifest.has_model:
@@ -60,7 +60,7 @@ def open_for(scorer: "Scorer", path: Path, identity: Path | None) -> Transaction
 
 
 def open_with_history(
-    scorer: "Scorer",
+    scorer: Scorer,
     feed: LabelFeed,
     files: tuple[Path, Path | None],
     history: tuple[Path | None, Path | None],

@@ -80,7 +80,7 @@ def comparison_text(found: Comparison) -> str:
     )
 
 
-def live_text(report: "LiveReport") -> str:
+def live_text(report: LiveReport) -> str:
     head = f"Payments until {report.ripe_until}. {report.too_young:,} later ones have no labels yet."
     if not report.overall.payments:
         return f"{head}\nNo decided payment is old enough yet."
@@ -107,7 +107,7 @@ def live_text(report: "LiveReport") -> str:
     return f"{head}\n\n{table(rows, '<' + '>' * len(heads))}\n\n{foot}"
 
 
-def _figures(own: "Figures") -> tuple[str, ...]:
+def _figures(own: Figures) -> tuple[str, ...]:
     precision, recall, rate = (
         "-" if share is None else f"{share:.{digits}%}"
         for share, digits in ((own.precision, 1), (own.recall, 1), (own.false_positive_rate, 2))

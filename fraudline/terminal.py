@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @cache
-def _console() -> "Console":
+def _console() -> Console:
     from rich.console import Console  # Here, since `--help` would take twice as long with it.
 
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -36,7 +36,7 @@ def confirm(question: str, refusal: str) -> None:
 def author() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    except KeyError, OSError:  # A container's user may have no name.
         return ""
 
 

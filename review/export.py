@@ -71,7 +71,7 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%d %H:%M:%SZ")
 
 
-def pieces(rows: CsvRows) -> Generator[bytes, None, None]:
+def pieces(rows: CsvRows) -> Generator[bytes]:
     # Without the mark, Excel reads the file in a legacy encoding.
     yield "\N{BYTE ORDER MARK}".encode()
     while batch := list(islice(rows, 1000)):

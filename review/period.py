@@ -18,7 +18,7 @@ class Period:
     last: int = _EVER
 
     @classmethod
-    def read(cls, query: Mapping[str, str]) -> "Period":
+    def read(cls, query: Mapping[str, str]) -> Period:
         typed = [query.get(name, "").strip() for name in ("from", "to")]
         try:
             first, last = (

@@ -138,7 +138,7 @@ def make_app(desk: Desk, access: Access, host: str) -> web.Application:
     async def visit(page: PageHandler, request: web.Request) -> web.StreamResponse:
         try:
             posted = await request.post()
-        except (ValueError, LookupError):
+        except ValueError, LookupError:
             raise web.HTTPBadRequest(text="The form cannot be read.") from None
         form = MultiDict((name, value) for name, value in posted.items() if isinstance(value, str))
         if request.method == "POST":

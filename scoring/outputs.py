@@ -45,7 +45,7 @@ class Reason(msgspec.Struct, gc=False):
     text: str
 
     @classmethod
-    def of_rule(cls, name: str, values: str) -> "Reason":
+    def of_rule(cls, name: str, values: str) -> Reason:
         return cls(_RULE + name, None, 0.0, f'rule "{name}": {values}')
 
     @property

@@ -125,10 +125,10 @@ def to_waiting(identities: Rows, row: int) -> Waiting:
 def from_waiting(waiting: list[Waiting], schema: Schema) -> Rows:
     vocabulary: dict[int, str] = {}
     count, look_up = len(waiting), Tokens(vocabulary).__getitem__
-    numbers = np.frombuffer(b"".join([identity.numbers for identity in waiting]), np.float32)
+    flat = np.frombuffer(b"".join([identity.numbers for identity in waiting]), np.float32)
     tokens = np.array([list(map(look_up, identity.texts)) for identity in waiting], np.int64)
     unknown = np.full(count, np.nan)
-    numbers = numbers.reshape(count, len(schema.numbers))
+    numbers = flat.reshape(count, len(schema.numbers))
     rows = Rows(schema, [""] * count, unknown, unknown, numbers, tokens, vocabulary)
     for row, identity in enumerate(waiting):
         for column, text in (identity.long_codes or {}).items():

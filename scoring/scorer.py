@@ -55,7 +55,7 @@ class Scorer:
             return USUAL_DELAY
         return self.manifest.label_delay
 
-    def with_rules(self, rule_set: RuleSet) -> "Scorer":
+    def with_rules(self, rule_set: RuleSet) -> Scorer:
         """This is quick, since the model is not loaded again."""
         return self if rule_set == self.rule_set else Scorer(self.bundle, rule_set, self.forest)
 

@@ -57,10 +57,22 @@ def lowest_options() -> list[str]:
     return ["--resolution=lowest-direct", *(f"--only-binary={library.name}" for library in ranges)]
 
 
-def install_and_run_demo(python: Path, options: list[str]) -> None:
+def environment() -> dict[str, str]:
     # The demo must find the installed package, and never this source tree.
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    env.setdefault("UV_SYSTEM_CERTS", "true")  # As pip does, for a registry behind a company's proxy.
+    return {"UV_SYSTEM_CERTS": "true"} | env  # As pip does, for a registry behind a company's proxy.
+
+
+def resolved(python: Path, options: list[str]) -> str:
+    """The versions that an install would take, or nothing if it cannot be done."""
+    command = [find_uv_bin(), "pip", "compile", "--no-header", "--no-annotate", "--python", python, *options]
+    return subprocess.run(
+        [*command, ROOT / "pyproject.toml"], env=environment(), capture_output=True, text=True
+    ).stdout
+
+
+def install_and_run_demo(python: Path, options: list[str]) -> None:
+    env = environment()
     with tempfile.TemporaryDirectory(prefix="fraudline-install-") as folder:
         venv = Path(folder, "venv")
         for command in (
@@ -85,10 +97,19 @@ def install_and_run_demo(python: Path, options: list[str]) -> None:
 def main(ends: list[str]) -> None:
     if set(ends) - set(ENDS):
         sys.exit(f"Expected {' or '.join(ENDS)}, or nothing for both.")
-    found = pythons()
+    found, tried = pythons(), set()
+    with_wheels = (
+        own for own in sorted(found, reverse=True) if resolved(found[own], ["--only-binary=:all:"])
+    )
     for end in ends or ENDS:
-        version, options = (max(found), []) if end == "newest" else (min(found), lowest_options())
+        version, options = (
+            (next(with_wheels, min(found)), []) if end == "newest" else (min(found), lowest_options())
+        )
         print(f"== The {end} libraries, on Python {version}", flush=True)
+        if (versions := (version, resolved(found[version], options))) in tried and versions[1]:
+            print("They are the same versions.")
+            continue
+        tried.add(versions)
         install_and_run_demo(found[version], options)
 
 

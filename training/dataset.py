@@ -63,7 +63,7 @@ class Dataset:
         }
         return replace(feed, reports=made)
 
-    def as_reported_by(self, moment: float, feed: LabelFeed) -> "Dataset":
+    def as_reported_by(self, moment: float, feed: LabelFeed) -> Dataset:
         """With the outcomes of earlier rows as their reports stood at that moment."""
         then = replace(self, reported_by=moment)
         reported = then._heard_of(feed).reported(self.ids, self.time, self.is_fraud)

@@ -40,7 +40,7 @@ def drift_reference(prepared: Prepared, score: Callable[[Floats], Doubles]) -> R
     limits = _limit(drift.presence_psi(present, present[0]))
     by_spread = zip(blank.spreads, *(drift.by_spread(blank, part) for part in counts), strict=True)
     return Reference(
-        tuple(map(Presence, columns, present[0].round(5).tolist(), limits.tolist())),
+        tuple(map(Presence, columns, present[0].round(5).tolist(), limits.tolist(), strict=False)),
         (_score_spread(prepared, score), *(_fitted(spread, parts) for spread, *parts in by_spread)),
     )
 

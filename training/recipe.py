@@ -80,7 +80,7 @@ class Recipe:
     def feed(self) -> LabelFeed:
         return LabelFeed(self.label_delay, self.reports, self.reports_beside_column)
 
-    def with_feed(self, feed: LabelFeed) -> "Recipe":
+    def with_feed(self, feed: LabelFeed) -> Recipe:
         return replace(self, reports=feed.reports, reports_beside_column=feed.beside_column)
 
     def leaves_out(self, family: type[Family]) -> str | None:

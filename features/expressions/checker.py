@@ -169,7 +169,7 @@ class Checker:
         if function.repeats and any(arg.kind == "time" for arg in args):
             return Node("call", tuple(self.as_kind(arg, "time") for arg in args), name, "time")
         if takes[0] != "text":
-            return Node("call", tuple(map(self.as_kind, args, takes)), name, function.gives)
+            return Node("call", tuple(map(self.as_kind, args, takes, strict=False)), name, function.gives)
         numbers = tuple(arg.value for arg in args[1:] if isinstance(arg.value, float) and arg.value >= 1)
         if len(numbers) < len(args) - 1:
             raise Wrong(f"the second argument of `{name}` must be a number from 1 up, written out")

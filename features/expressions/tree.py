@@ -23,13 +23,13 @@ class Node:
     """
 
     op: str
-    args: tuple["Node", ...] = ()
+    args: tuple[Node, ...] = ()
     value: str | float | None = None
     kind: Kind = "number"
     hashed: bool = False
     """Whether it gives the hash of a secret."""
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         yield self
         for arg in self.args:
             yield from arg.walk()

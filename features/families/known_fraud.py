@@ -130,9 +130,8 @@ class KnownFraud(StatefulFamily):
         """Whether fraud goes on where a key's newest known fraud is old, as it does on a stolen card."""
         marked = rows.number(self.source(key, "since_latest")) > old
         rate = rows.is_fraud[marked].sum() / (rows.weights[marked].sum() + _DOUBT)
-        return bool(
-            rate >= max(_LASTING_RATE, _LASTING_LIFT * np.average(rows.is_fraud, weights=rows.weights))
-        )
+        usual = float(np.average(rows.is_fraud, weights=rows.weights))
+        return bool(rate >= max(_LASTING_RATE, _LASTING_LIFT * usual))
 
 
 def _age(source: str, cap: float, direction: int) -> Feature:

@@ -30,7 +30,7 @@ class ByKey:
     """Each distinct key, and where its rows end."""
 
     @classmethod
-    def of(cls, keys: Integers) -> "ByKey":
+    def of(cls, keys: Integers) -> ByKey:
         """It leaves out the rows whose key is 0."""
         rows = keys.argsort(kind="stable")[len(keys) - np.count_nonzero(keys) :]
         ordered = keys[rows]

@@ -150,7 +150,7 @@ def resend(
         raise BadInput(f"{len(rejects):,} would be rejected again, and were not sent. Mend them and resend.")
 
 
-def _settings(context: typer.Context, **flags: str | None) -> "Settings":
+def _settings(context: typer.Context, **flags: str | None) -> Settings:
     """Flags count on either side of the subcommand's name."""
     from stream.settings import load_settings
 
@@ -158,12 +158,12 @@ def _settings(context: typer.Context, **flags: str | None) -> "Settings":
     return load_settings(**(context.obj | given))
 
 
-def _chosen(settings: "Settings", causes: list[str] | None, since: str | None) -> Iterator["DeadLetter"]:
+def _chosen(settings: Settings, causes: list[str] | None, since: str | None) -> Iterator[DeadLetter]:
     from features.clock import duration
     from stream.tools.dead_letters import read_letters
 
     return read_letters(settings, causes or (), duration(since) if since else None)
 
 
-def _when(letter: "DeadLetter") -> str:
+def _when(letter: DeadLetter) -> str:
     return datetime.fromtimestamp(max(letter.rejected_at, 0), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -68,7 +68,7 @@ def erase(
     print("\n".join(map(plain, _what_is_left(space, found))) if found.ids else "Nothing is left to erase.")
 
 
-def _desk_file(namespace: "Namespace", given: Path | None) -> Path | None:
+def _desk_file(namespace: Namespace, given: Path | None) -> Path | None:
     from review.store.database import default_path
 
     if given and not given.is_file():
@@ -77,7 +77,7 @@ def _desk_file(namespace: "Namespace", given: Path | None) -> Path | None:
     return next((path for path in paths if path and path.is_file()), None)
 
 
-def _what_is_left(namespace: "Namespace", found: "Found") -> Iterator[str]:
+def _what_is_left(namespace: Namespace, found: Found) -> Iterator[str]:
     from stream.state.rules import Rules
     from stream.tools.erase import kept_by_kafka
 

@@ -26,7 +26,7 @@ def explain(
     print(msgspec.json.encode(found).decode() if as_json else "\n".join(map(plain, _lines(found))))
 
 
-def _lines(found: "Explanation") -> Iterator[str]:
+def _lines(found: Explanation) -> Iterator[str]:
     outcome = "declined" if found.action == "decline" else "flagged" if found.flagged else "not flagged"
     score = "" if found.score is None else f": score {found.score:.4f}, threshold {found.threshold:.4f}"
     yield f"Transaction {found.id} was {outcome}{score}."

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 model = typer.Typer(help="Push, promote, roll back and watch the models kept in Redis.", no_args_is_help=True)
 
 
-def _open(**flags: str | None) -> tuple["Namespace", "Models"]:
+def _open(**flags: str | None) -> tuple[Namespace, Models]:
     from stream.state.models import Models
     from stream.state.namespace import open_namespace
 
@@ -84,7 +84,7 @@ def promote(
     print(_promoted(models, models.resolve(id_)))
 
 
-def _promoted(models: "Models", id_: str) -> str:
+def _promoted(models: Models, id_: str) -> str:
     if models.promote(id_):
         return f"Promoted {id_}. Workers that have no --bundle take it up between batches."
     return f"{id_} is promoted already."

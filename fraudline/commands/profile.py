@@ -51,7 +51,7 @@ def profile(
         say(f"To start with no model or labels, draft rules too: add --rules {out.with_name('rules.toml')}.")
 
 
-def _starter_rules(profile: str, starters: list["Starter"], file: Path, identity: Path | None) -> str:
+def _starter_rules(profile: str, starters: list[Starter], file: Path, identity: Path | None) -> str:
     import os
     import secrets
 

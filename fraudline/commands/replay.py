@@ -78,7 +78,7 @@ def replay(
         )
 
 
-def _needs_of_rules(namespace: "Namespace", profile: "Profile") -> tuple[list[str], bool]:
+def _needs_of_rules(namespace: Namespace, profile: Profile) -> tuple[list[str], bool]:
     """The columns that the rules in force read, and whether they read known fraud."""
     from redis import RedisError
 

@@ -92,7 +92,7 @@ def test(
     print(msgspec.json.encode(trial).decode() if as_json else trial_text(trial, scorer.manifest, feed.delay))
 
 
-def _served(namespace: "Namespace") -> list["Bundle"]:
+def _served(namespace: Namespace) -> list[Bundle]:
     from stream.state.rule_check import served_bundles
 
     if not (bundles := served_bundles(namespace)):
@@ -101,7 +101,7 @@ def _served(namespace: "Namespace") -> list["Bundle"]:
     return bundles
 
 
-def _in_force(namespace: "Namespace", scorer: "Scorer") -> "RuleSet":
+def _in_force(namespace: Namespace, scorer: Scorer) -> RuleSet:
     """A backtest needs no server, so it goes on without one."""
     from redis import RedisError
 

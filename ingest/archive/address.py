@@ -17,7 +17,7 @@ class Address:
     """Days as the user typed them. Both count, and either may be empty."""
 
     @classmethod
-    def of(cls, typed: str | Path) -> "Address":
+    def of(cls, typed: str | Path) -> Address:
         text = re.sub("^s3:/+", "s3://", str(typed))  # A Path keeps only one of the slashes.
         root, first, last = match.groups() if (match := _RANGE.fullmatch(text)) else (text, "", "")
         last = first if last is None else last

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,8 +18,6 @@ from ingest.archive.index import BUCKET, Index
 from ingest.archive.layout import BATCH, DAY_OF, FORMAT, KEY, Name
 from ingest.archive.table import ArchiveTable, Overtaken, among
 
-Result = TypeVar("Result")
-
 
 class Owner(msgspec.Struct, frozen=True):
     format: int
@@ -32,7 +30,7 @@ class _Format(msgspec.Struct):
     format: int
 
 
-def persistently(change: Callable[[], Result]) -> Result:
+def persistently[Result](change: Callable[[], Result]) -> Result:
     """Makes a change again for as long as other writers come first."""
     while True:
         try:
@@ -60,7 +58,7 @@ class Archive:
     def index(self) -> Index:
         return Index(self._table("index", BUCKET), self.profile)
 
-    def refreshed(self) -> "Archive":
+    def refreshed(self) -> Archive:
         """Each table is read again when it is next used."""
         self._tables.clear()
         vars(self).pop("profile", None)

@@ -107,7 +107,7 @@ def labels_table(profile: Profile, labels: Sequence[tuple[str, Report]], places:
 
 def reports_of(labels: pa.Table) -> list[Report]:
     columns = (labels[name].to_pylist() for name in ("is_fraud", "reported_at", "source", "retracted"))
-    return list(map(Report, *columns))
+    return list(map(Report, *columns, strict=False))
 
 
 def with_columns(table: pa.Table, **columns: object) -> pa.Table:

@@ -71,13 +71,13 @@ class Past:
             )
         self._in_range = f"{DAY_OF} >= {min(self.days)} AND {DAY_OF} <= {max(self.days)}"
 
-    def transactions(self) -> "ArchivedTable":
+    def transactions(self) -> ArchivedTable:
         header = [name for name in self._table.schema.names if is_users(name)]
         return ArchivedTable(
             self.name, [*dict.fromkeys([*header, self.profile.label])], self.in_order, self._reader
         )
 
-    def identities(self) -> "ArchivedTable":
+    def identities(self) -> ArchivedTable:
         """Its header has every identity column, since one that never came is no fault here."""
         header = [
             self.profile.id,

@@ -88,7 +88,7 @@ class ColumnSample:
     def holds_ips(self) -> bool:
         return self.mostly(lambda text: not text.isdigit() and network(text))
 
-    def varies_within(self, other: "ColumnSample") -> float:
+    def varies_within(self, other: ColumnSample) -> float:
         """The share of the other column's values that come with more than one of this column's."""
         known = np.array([value is not None for value in self.values])[self.codes]
         pairs = np.unique(other.codes[known] * len(self.values) + self.codes[known])

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,6 @@ Column = Any
 """An Arrow array, or a list where the values may differ in type."""
 CodeColumn = tuple[Integers, list[Code]]
 """Each row's place in a list of codes."""
-T = TypeVar("T")
 
 
 def _stack(columns: list[pa.DoubleArray]) -> Doubles:
@@ -59,7 +58,7 @@ class Cells:
         shown = "empty" if value is None else "not valid" if name in self.secret else shown
         return BadInput(f"{self.where(row)}: {name} is {shown}, {cause}.")
 
-    def distinct(self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
+    def distinct[T](self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
         """Each row's place in a list of meanings. `read` runs once for each distinct value."""
         column = self.columns[name]
         if isinstance(column, list):
@@ -96,7 +95,7 @@ class Cells:
     def codes(self, name: str) -> CodeColumn:
         return self._distinct_numbers(name, exact_code)
 
-    def _distinct_numbers(self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
+    def _distinct_numbers[T](self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
         mark = mark_among(self.distinct(name, lambda value: value)[1], self.mark)
         return self.distinct(name, lambda value: read(plain_number(value, mark)))
 
@@ -108,7 +107,7 @@ class Cells:
         try:
             listed = isinstance(column, list)
             numbers = np.array(column, np.float64) if listed else _stack([column.cast(pa.float64())])[0]
-        except (ValueError, TypeError, OverflowError):
+        except ValueError, TypeError, OverflowError:
             return None
         return numbers if numbers.ndim == 1 and _within_limits(numbers) else None
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -27,11 +27,11 @@ class Chunk:
     def time(self) -> Doubles:
         return self.rows.time
 
-    def take(self, at: Integers) -> "Chunk":
+    def take(self, at: Integers) -> Chunk:
         return Chunk(take_rows(self.rows, at), self.is_fraud[at])
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Chunk"]) -> "Chunk":
+    def concatenate(cls, parts: Sequence[Chunk]) -> Chunk:
         rows = concatenate([part.rows for part in parts])
         return Chunk(rows, np.concatenate([part.is_fraud for part in parts]))
 
@@ -75,11 +75,7 @@ class Timed(Protocol):
     def concatenate(cls, parts: Sequence[Self]) -> Self: ...
 
 
-Part = TypeVar("Part", bound=Timed)
-T = TypeVar("T")
-
-
-def in_order(parts: Iterator[Part], ordered: bool, size: int) -> Iterator[Part]:
+def in_order[Part: Timed](parts: Iterator[Part], ordered: bool, size: int) -> Iterator[Part]:
     """The parts' rows in time order, `size` at a time. They are all held only if they are not `ordered`."""
     held: list[Part] = []
     for part in parts:
@@ -98,7 +94,7 @@ def in_order(parts: Iterator[Part], ordered: bool, size: int) -> Iterator[Part]:
             yield whole.take(order[start : start + size])
 
 
-def resumable(batches: Iterator[Part], taken: Callable[[], int]) -> Iterator[Part]:
+def resumable[Part: Timed](batches: Iterator[Part], taken: Callable[[], int]) -> Iterator[Part]:
     """For work that cannot be undone: a fault late in the file also says how far the work had come."""
     try:
         yield from batches
@@ -109,7 +105,7 @@ def resumable(batches: Iterator[Part], taken: Callable[[], int]) -> Iterator[Par
         raise BadInput(f"{error} {taken():,} earlier transactions had already gone in. {advice}") from None
 
 
-def ahead(batches: Iterator[T]) -> Iterator[T]:
+def ahead[T](batches: Iterator[T]) -> Iterator[T]:
     """Makes the next batch on another core while the caller works on this one."""
 
     def read() -> T | None:

@@ -102,7 +102,7 @@ class JsonLines:
             for number, line in enumerate(decoded(self.location, offset, block).lstrip("\ufeff").split("\n")):
                 try:
                     fields = _object(line) if line.strip() else None
-                except (ValueError, RecursionError):
+                except ValueError, RecursionError:
                     cause = "is not one whole JSON object. The line or the file may be cut short"
                     raise BadInput(f"{place(self.location, offset, number)} {cause}.") from None
                 if fields:

@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 class Sources:
     transactions: Location | Format
     identities: Location | Format | None
-    archive: "Past | None" = None
+    archive: Past | None = None
 
 
-def open_archive(path: Path, profile: Profile | None = None) -> "Past | None":
+def open_archive(path: Path, profile: Profile | None = None) -> Past | None:
     if not (address := archive_at(path)):
         return None
     from ingest.archive.past import Past  # Few commands need Delta Lake.

@@ -16,7 +16,7 @@ from features.profile import Profile, Schema
 from features.rows import Rows, Tokens, blank_rows
 from features.values import LARGEST, LONG, Code, exact_code, flag_of, number_of, short_text, text_of
 from ingest.conversions import conversion
-from ingest.messages.fields import Document, Fields, Rejected, Value
+from ingest.messages.fields import Document, Fields, Rejected
 from ingest.messages.json_format import MAX_BYTES, parse, parse_quickly
 from ingest.messages.key_order import KeyOrder, Picked
 from ingest.spellings import Spellings
@@ -71,7 +71,7 @@ class Decoder:
 
 class RowDecoder:
     def __init__(
-        self, profile: Profile, schema: Schema, has_payment: bool, learner: "Tabulator | None" = None
+        self, profile: Profile, schema: Schema, has_payment: bool, learner: Tabulator | None = None
     ) -> None:
         """The learner sees each message that may have a new field, and each value that is passed over."""
         self._learner = learner
@@ -96,7 +96,7 @@ class RowDecoder:
         self._unsampled = _SAMPLE_EVERY
         self._nothing = Decoded(blank_rows(schema, []), [], {})
 
-    def _reader(
+    def _reader[Value](
         self, column: str, read: Callable[[object], Value], missing: Value
     ) -> Callable[[object], Value]:
         """A rule must not make a dead letter of a payment that would have been scored without it."""
@@ -131,14 +131,14 @@ class RowDecoder:
                     )
                 try:
                     row_numbers = self._pack_numbers(*own_numbers)
-                except (struct.error, OverflowError):
+                except struct.error, OverflowError:
                     row_numbers = self._odd_numbers(own_numbers)
                 try:
                     if texts[:head] == self._no_identity:
-                        row_tokens = self._pack_own_tokens(*map(call, own_tables, texts[head:]))
+                        row_tokens = self._pack_own_tokens(*map(call, own_tables, texts[head:], strict=False))
                     else:
-                        row_tokens = self._pack_tokens(*map(call, tables, texts))
-                except (TypeError, ValueError):
+                        row_tokens = self._pack_tokens(*map(call, tables, texts, strict=False))
+                except TypeError, ValueError:
                     row_tokens = self._odd_texts(texts, tables)
             except Rejected as reject:
                 rejects[at] = reject.with_traceback(None)
@@ -149,8 +149,8 @@ class RowDecoder:
             numbers.append(row_numbers)
             tokens.append(row_tokens)
         times, amounts = np.array(payments, np.float64).reshape(-1, 2).T.copy()
-        matrix = np.frombuffer(bytearray().join(numbers), self.schema.number_type)
-        matrix = matrix.reshape(len(ids), len(self._readers))
+        flat = np.frombuffer(bytearray().join(numbers), self.schema.number_type)
+        matrix = flat.reshape(len(ids), len(self._readers))
         codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(tables))
         rows = Rows(self.schema, ids, times, amounts, matrix, codes, vocabulary)
         return self._check_large(Decoded(rows, kept, rejects), messages)
@@ -226,14 +226,16 @@ class RowDecoder:
             self._reader(column, partial(_token, table), 0)
             for column, table in zip(self.schema.texts, tables, strict=True)
         )
-        return self._pack_tokens(*map(self._fields.optional, self._texts, values, readers))
+        return self._pack_tokens(*map(self._fields.optional, self._texts, values, readers, strict=False))
 
     def _odd_numbers(self, values: tuple[Any, ...]) -> bytes:
         """The slower way, for nulls and for numbers written as text."""
         try:
             return self._pack_numbers(*[math.nan if v is None or v == "" else float(v) for v in values])
-        except (TypeError, ValueError, OverflowError):
-            return self._pack_numbers(*map(self._fields.optional, self.schema.numbers, values, self._readers))
+        except TypeError, ValueError, OverflowError:
+            return self._pack_numbers(
+                *map(self._fields.optional, self.schema.numbers, values, self._readers, strict=False)
+            )
 
 
 def _token(table: Callable[[object], int], value: object) -> int:

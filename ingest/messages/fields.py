@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from features.profile import Profile
 
-Value = TypeVar("Value")
 Document = dict[str, Any]
 
 
@@ -31,13 +30,13 @@ class Fields:
         self._profile, self._read_time = profile, profile.clock.read
         self._earliest, self._latest = profile.times
 
-    def optional(self, name: str, written: object, read: Callable[[object], Value]) -> Value:
+    def optional[Value](self, name: str, written: object, read: Callable[[object], Value]) -> Value:
         try:
             return read(written)
         except ValueError as error:
             raise Rejected("bad-value", f"{name} is {self._shown(name, written)}, {error}.") from None
 
-    def required(self, name: str, written: object, read: Callable[[object], Value | None]) -> Value:
+    def required[Value](self, name: str, written: object, read: Callable[[object], Value | None]) -> Value:
         value = self.optional(name, written, read)
         if value is None or value != value:
             raise Rejected("missing-field", f"{name} is missing.")

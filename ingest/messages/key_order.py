@@ -70,7 +70,7 @@ class KeyOrder:
             absent = dict.fromkeys(self._numbers, math.nan)
             fields = [(name, _Scalar, absent.get(column)) for name, column in zip(names, keys, strict=True)]
             kind = msgspec.defstruct("Message", fields, rename=names, forbid_unknown_fields=True, gc=False)
-        except (CycleError, ValueError):  # The orders conflict, or a key holds a character that msgspec bars.
+        except CycleError, ValueError:  # The orders conflict, or a key holds a character that msgspec bars.
             return
         self._rank, self._hopeless = {key: at for at, key in enumerate(order)}, False
         decode, astuple = msgspec.json.Decoder(kind).decode, msgspec.structs.astuple

@@ -33,11 +33,11 @@ class Outgoing:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def take(self, at: Integers) -> "Outgoing":
+    def take(self, at: Integers) -> Outgoing:
         return Outgoing(*(column[at] for column in vars(self).values()))
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Outgoing"]) -> "Outgoing":
+    def concatenate(cls, parts: Sequence[Outgoing]) -> Outgoing:
         return Outgoing(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
 

@@ -18,7 +18,7 @@ from review.visit import Visit, redirect
 @dataclass(frozen=True)
 class Download:
     name: str
-    pieces: Generator[bytes, None, None]
+    pieces: Generator[bytes]
 
 
 def show_overview(visit: Visit) -> web.Response:
@@ -36,7 +36,7 @@ def show_audit(visit: Visit) -> web.Response:
 
 
 def _download(visit: Visit, name: str, rows: Callable[[Connection], export.CsvRows]) -> Download:
-    def pieces() -> Generator[bytes, None, None]:
+    def pieces() -> Generator[bytes]:
         with visit.desk.database.read() as db:
             yield from export.pieces(rows(db))
 

@@ -31,7 +31,7 @@ class Arrival:
     arrived: float
 
     @classmethod
-    def read(cls, body: bytes, arrived: float) -> "Arrival":
+    def read(cls, body: bytes, arrived: float) -> Arrival:
         """Raises ValueError for a message that could not be stored or shown."""
         try:
             alert = decode_alert(body)

@@ -34,7 +34,7 @@ class View(msgspec.Struct, frozen=True, omit_defaults=True, dict=True):
     order: Literal["loss", "newest", "oldest"] = "loss"
 
     @classmethod
-    def read(cls, query: Mapping[str, str]) -> "View":
+    def read(cls, query: Mapping[str, str]) -> View:
         given: dict[str, object] = {name: text.strip() for name, text in query.items() if text.strip()}
         try:
             # A number field may send ".5", which JSON's grammar refuses.
@@ -80,7 +80,7 @@ class Selection:
     """Whether a search had older matches than it takes."""
 
     @classmethod
-    def of(cls, db: Connection, view: View) -> "Selection":
+    def of(cls, db: Connection, view: View) -> Selection:
         limits = {"score": view.score, "largest": view.amount}
         limits = {column: limit for column, limit in limits.items() if limit is not None}
         few, is_cut = search.found_cases(db, view.query) if view.q else (_few(db, view, limits), False)

@@ -24,7 +24,7 @@ class Seen(NamedTuple):
     intake: int = 0
 
     @classmethod
-    def now(cls, db: Connection) -> "Seen":
+    def now(cls, db: Connection) -> Seen:
         return cls(one(db, "SELECT max(id) FROM actions") or 0, fact(db, "intakes") or 0)
 
     def __str__(self) -> str:

@@ -50,7 +50,7 @@ def starter_rules(file: TransactionFile, starters: Sequence[Starter], progress: 
     """A rules file, as commented TOML."""
     traffic = _read(file, starters, progress) if starters else []
     head = _HEAD.format(count=file.count)
-    return head + "".join(map(_rule_text, starters, traffic)) + _TAIL
+    return head + "".join(map(_rule_text, starters, traffic, strict=False)) + _TAIL
 
 
 def _read(file: TransactionFile, starters: Sequence[Starter], progress: Progress) -> list[_Traffic]:

@@ -24,7 +24,7 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     reasons: list[Reason] | None = None
 
     @classmethod
-    def of(cls, id_: str, record: Record) -> "Decision":
+    def of(cls, id_: str, record: Record) -> Decision:
         reasons = decode_alert(record.alert_message()).reasons if record.flagged else None
         return cls(**msgspec.structs.asdict(record.decision(id_)), reasons=reasons)
 

@@ -195,7 +195,7 @@ class Backend:
         try:
             if self._producer.poll(0.2):
                 time.sleep(0.005)  # Waking for each one would cost more than the request.
-        except (KafkaException, SystemError):  # An idempotent producer cannot go on after a fatal error.
+        except KafkaException, SystemError:  # An idempotent producer cannot go on after a fatal error.
             log.warning("The producer failed for good, and is replaced.")
             self._producer = self._new_producer()
 

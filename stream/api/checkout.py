@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from confluent_kafka import KafkaError
@@ -24,7 +24,6 @@ from stream.state.namespace import Namespace
 MAX_WAITING = 2000
 _REMEMBERED = 100_000
 _AGAIN = "It is safe to send it again, as it will be counted once."
-Result = TypeVar("Result")
 
 
 class Checkout:
@@ -113,7 +112,7 @@ class Checkout:
             raise Refusal(503, "redis-unavailable", "Redis did not answer within the deadline. Ask again.")
         return decision
 
-    async def _within_deadline(
+    async def _within_deadline[Result](
         self, future: asyncio.Future[Result | Exception | None], arrived: float
     ) -> Result | None:
         timer = self._loop.call_at(arrived + self._deadline, _settle, future, None)

@@ -114,9 +114,9 @@ class _Routes:
                         return body
         except web.HTTPRequestEntityTooLarge:
             pass
-        except (TimeoutError, ConnectionError):
+        except TimeoutError, ConnectionError:
             raise Refusal(408, "too-slow", f"The whole body did not come within {_BODY_SECONDS} s.") from None
-        except (HttpProcessingError, web.RequestPayloadError):
+        except HttpProcessingError, web.RequestPayloadError:
             raise Refusal(400, "not-json", "The body is cut short or wrongly chunked.") from None
         raise Refusal(413, "too-large", f"The body is larger than the limit of {MAX_BYTES:,} bytes.")
 

@@ -197,7 +197,11 @@ class Follower:
         rows = with_columns(rows, **dict(zip((SENT, PARTITION, OFFSET), columns, strict=True)))
         if self._refused:
             places = ((kafka.partition_of(own), own.offset() or 0) for own in kept)
-            keys = zip(map(self._refused.get, places, [0] * len(kept)), rows[KEY].to_pylist(), strict=True)
+            keys = zip(
+                map(self._refused.get, places, [0] * len(kept), strict=False),
+                rows[KEY].to_pylist(),
+                strict=True,
+            )
             rows = rows.filter(pa.array([refused not in (key, None) for refused, key in keys], pa.bool_()))
         tally.update(read=len(messages), rejected=len(messages) - len(rows))
         # Read after the table was, so an erasure either shows here or makes the append fail.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import TypeVar
 
 import msgspec
 import numpy as np
@@ -29,8 +28,6 @@ from scoring.outputs import Alert, Score
 from stream.clients.kafka import headers_of
 from stream.messages import decode_alert, decode_score, read_replay_header
 from stream.settings import Topic
-
-Read = TypeVar("Read")
 
 
 class MessageTables:
@@ -93,12 +90,12 @@ def _decision(score: Score) -> tuple[object, ...]:
     return score.score, score.flagged, action, score.model, score.rule_set or None, score.rules or (), entry
 
 
-def _each(read: Callable[[bytes], Read], messages: list[Message]) -> tuple[list[Read], list[Message]]:
+def _each[Read](read: Callable[[bytes], Read], messages: list[Message]) -> tuple[list[Read], list[Message]]:
     found, kept = [], []
     for message in messages:
         try:
             found.append(read(message.value() or b""))
-        except (Rejected, msgspec.DecodeError, UnicodeError, RecursionError):
+        except Rejected, msgspec.DecodeError, UnicodeError, RecursionError:
             continue
         kept.append(message)
     return found, kept

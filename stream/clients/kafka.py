@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -27,7 +27,6 @@ from stream.settings import Settings, Topic
 TIMEOUT = 10.0
 Partition = tuple[str, int]
 Config = dict[str, Any]
-Client = TypeVar("Client")
 _FETCH_BYTES = 64 << 10
 
 _log = logging.getLogger("kafka")
@@ -59,7 +58,9 @@ def _read_properties(path: Path) -> Iterator[tuple[str, str]]:
             yield match[1], match[2]
 
 
-def _client(kind: Callable[[Config], Client], settings: Settings, tuning: Config, fixed: Config) -> Client:
+def _client[Client](
+    kind: Callable[[Config], Client], settings: Settings, tuning: Config, fixed: Config
+) -> Client:
     """The user's file can override the tuning, but not what is fixed."""
     try:
         return kind({**tuning, **properties(settings), **fixed})

@@ -50,7 +50,7 @@ def connect(url: str, timeout: float = TIMEOUT) -> Any:
         client.connection_pool.connection_class(**client.connection_pool.connection_kwargs)
     except ValueError:
         raise _not_an_address(f"expected redis://host:6379, rediss://… or {_SENTINEL_FORM}") from None
-    except (TypeError, redis.RedisError):
+    except TypeError, redis.RedisError:
         raise _not_an_address("an option after the ? is unknown, or needs rediss://") from None
     if str(client.connection_pool.connection_kwargs["protocol"]) != "2":
         raise _not_an_address("leave out its protocol option, as fraudline speaks protocol 2")

@@ -98,7 +98,7 @@ class Models:
         return BadInput(f"There is no model {id_} in namespace {name}. `fraudline model list` shows them.")
 
 
-def _scorer(bundle: Bundle) -> "Scorer":
+def _scorer(bundle: Bundle) -> Scorer:
     from scoring.scorer import Scorer  # Numba and XGBoost are slow to import, and few callers need them.
 
     try:

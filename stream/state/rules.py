@@ -54,7 +54,7 @@ class Rules:
     def in_force(self, stamp: str | None = None) -> RuleSet:
         return standing[-1].rule_set if (standing := self.standing(stamp)) else NO_RULES
 
-    def applied(self, scorer: "Scorer", stamp: str | None = None) -> "Scorer":
+    def applied(self, scorer: Scorer, stamp: str | None = None) -> Scorer:
         """The scorer with the rules in force. Raises BadInput if they do not fit its model."""
         standing = self.standing(stamp)
         return under(scorer, standing[-1]) if standing else scorer.with_rules(NO_RULES)
@@ -66,7 +66,7 @@ class Rules:
                 return rule_set
         raise BadInput(f"Rule set {id_} is no longer kept.")
 
-    def push(self, scorer: "Scorer", author: str) -> None:
+    def push(self, scorer: Scorer, author: str) -> None:
         """Puts the scorer's rules in force. Returns once Kafka has them."""
         (control := Control(self._namespace)).catch_up()
         earlier, columns = self.pushes(), tuple(scorer.rulebook.columns)
@@ -92,7 +92,7 @@ class Rules:
         Control(self._namespace).set_rules({push.key: msgspec.json.encode(undone)})
 
 
-def under(scorer: "Scorer", push: Push) -> "Scorer":
+def under(scorer: Scorer, push: Push) -> Scorer:
     """The scorer with a pushed set. Raises BadInput if that does not fit its model."""
     if push.rule_set.id == scorer.rule_set.id:
         return scorer

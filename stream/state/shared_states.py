@@ -30,7 +30,7 @@ class StatesInRedis:
         for update in self._updates:
             if update.group in wanted:
                 newer, keys = update.by_key().get, wanted[update.group].tolist()
-                found[update.group] = list(map(newer, keys, found[update.group]))
+                found[update.group] = list(map(newer, keys, found[update.group], strict=False))
         return found
 
     def put(self, update: Update) -> None:

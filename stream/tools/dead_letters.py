@@ -59,7 +59,7 @@ def _letter(message: Message) -> DeadLetter:
         origin = said["topic"], int(said["partition"]), int(said["offset"])
         cause, reason = said["cause"], said["reason"]
         cut_from = int(said["cut-from"]) if "cut-from" in said else None
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         origin = *kafka.partition_of(message), message.offset() or 0
         cause, reason, cut_from = "foreign", "No worker wrote this message.", None
     return DeadLetter(

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import faust
 from faust.app.base import BootStrategy
@@ -18,8 +18,6 @@ from faust.types import TP, AppT, Message, ServiceT
 from mode import Service
 
 from stream.worker.merge import Batch
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -57,7 +55,7 @@ class BatchTransport(Transport):
         # Kafka and Redis calls block, so they run beside the loop that serves health and metrics.
         self._thread = ThreadPoolExecutor(1, "batches")
 
-    async def run(self, call: Callable[..., Result], *arguments: Any) -> Result:
+    async def run[Result](self, call: Callable[..., Result], *arguments: Any) -> Result:
         """Runs a call on the one thread that uses the consumer."""
         return await asyncio.get_running_loop().run_in_executor(self._thread, call, *arguments)
 

@@ -43,7 +43,7 @@ class Shop:
         began = time.monotonic()
         try:
             status, answer = self.api.decide(self.payments[id_])
-        except (OSError, http.client.HTTPException):
+        except OSError, http.client.HTTPException:
             status, answer = None, {"cause": "no API"}
         self.slowest = max(self.slowest, time.monotonic() - began)
         kind = answer["cause"] if status != 200 else "fallback" if "fallback" in answer else "decision"

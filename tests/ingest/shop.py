@@ -185,7 +185,9 @@ FORMS = {
     "flat.jsonl": json_lines,
     "sparse.jsonl": lambda rows: json_lines({k: v for k, v in row.items() if v is not None} for row in rows),
     "nested.jsonl.gz": lambda rows: gzip.compress(json_lines(map(_nested, rows)).encode()),
-    "loose.jsonl": lambda rows: "\ufeff" + json_lines(map(_loose, range(len(rows)), rows)) + "\r\n",
+    "loose.jsonl": lambda rows: (
+        "\ufeff" + json_lines(map(_loose, range(len(rows)), rows, strict=False)) + "\r\n"
+    ),
 }
 
 

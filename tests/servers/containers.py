@@ -9,7 +9,7 @@ from testcontainers.core.wait_strategies import LogMessageWaitStrategy
 
 from stream.embedded.process import LOOPBACK, free_ports
 
-KAFKA_IMAGE = "apache/kafka:4.1.2"
+KAFKA_IMAGE = "apache/kafka:4.4.0"
 REDIS_IMAGE = "redis:7.4"
 
 
@@ -17,7 +17,7 @@ def can_run() -> bool:
     try:
         with closing(docker.from_env(timeout=5)) as client:
             return client.ping()
-    except (docker.errors.DockerException, OSError):
+    except docker.errors.DockerException, OSError:
         return False
 
 

@@ -16,6 +16,6 @@ Imbalance = Literal["none", "weights", "oversample", "undersample", "smote", "to
 class Fitted:
     """The features that a method made, and the sources that it set aside, each with the reason."""
 
-    features: list["Feature"] = field(default_factory=list)
-    tables: dict[str, "EncoderTable"] = field(default_factory=dict)
+    features: list[Feature] = field(default_factory=list)
+    tables: dict[str, EncoderTable] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)

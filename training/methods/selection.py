@@ -45,7 +45,7 @@ class Sample:
     y: Floats
     weight: Floats
 
-    def take(self, rows: slice | Integers) -> "Sample":
+    def take(self, rows: slice | Integers) -> Sample:
         return Sample(self.matrix[rows], self.y[rows], self.weight[rows])
 
     def fit(self, columns: Sequence[int], trees: int, margins: Floats | None = None) -> xgboost.Booster:

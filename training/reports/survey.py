@@ -27,7 +27,7 @@ class Group:
         return self.frauds / self.labelled if self.labelled else np.nan
 
     @staticmethod
-    def of(name: str, is_fraud: Floats) -> "Group":
+    def of(name: str, is_fraud: Floats) -> Group:
         return Group(name, len(is_fraud), int((~np.isnan(is_fraud)).sum()), int((is_fraud == 1).sum()))
 
 
