@@ -151,13 +151,14 @@ def test_two_writers_of_the_same_payments_count_them_once(settings, shop):
 
 
 @pytest.fixture
-def had(settings, namespace_env, shop, tmp_path, monkeypatch):
+def had(settings, namespace_env, shop, tmp_path):
     """How many rows the namespace has from the bundle `older`, which lacks most of the signals."""
-    profile = load_profile(shop / "shop.toml")
-    fewer = {name: own for name, own in profile.signals.items() if own.by == ("card_id",) and not own.where}
-    older = msgspec.structs.replace(profile, signals=fewer, derived={})
-    monkeypatch.setattr("features.profile.load_profile", lambda _: older)
-    run({}, "train", shop, "--out", tmp_path / "older", "--trees", 3)
+    text = (shop / "shop.toml").read_text()
+    fewer = [line for line in text.splitlines() if 'by = ["card_id"]' in line and "where" not in line]
+    (older := tmp_path / "older.toml").write_text(
+        "\n".join([text.split("[derived]")[0], "[signals]", *fewer])
+    )
+    run({}, "train", shop, "--profile", older, "--out", tmp_path / "older", "--trees", 3)
     loading = "backfill", shop, "--label-delay", "none", "--bundle"
     run(namespace_env, *loading, tmp_path / "older", "--until", "2024-04-10")
     return Namespace(settings).checkpoint().count("scored")
