@@ -41,4 +41,5 @@ def test_the_readmes_curl_gets_a_decision_and_ctrl_c_leaves_no_process_behind(sp
 
 def test_the_shop_demo_declines_a_run_of_card_testing(cli):
     shown = cli("demo", "--shop", "--once").stdout
-    assert len(re.findall(r'declined\)\n(?:.*\n)?.* rule "card testing": ', shown)) >= 20
+    alerts = re.split(r"^order-", shown, flags=re.M)
+    assert sum("declined)" in alert and 'rule "card testing": ' in alert for alert in alerts) >= 20

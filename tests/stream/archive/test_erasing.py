@@ -63,10 +63,14 @@ def test_a_customer_is_gone_for_good_and_the_others_decisions_stay(
     frame.to_csv(path := tmp_path / "orders.csv", index=False)
     expected = backtest(command, tmp_path / "scores.csv", path, *options, "--no-history")
     live = frame[frame.placed_at.between("2024-04-22", "2024-04-28")]
-    flagged = live[[expected[id_][1] for id_ in live.order_id]]
+    # The most suspicious customer also gets a payment among those that are backfilled.
     customer = max(
-        set(flagged.customer_id.dropna()) & set(frame.customer_id[:1000]), key=lambda own: (len(own), own)
-    )
+        live.dropna(subset="customer_id").itertuples(), key=lambda row: expected[row.order_id]
+    ).customer_id
+    frame.loc[frame.index[0], "customer_id"] = customer
+    frame.to_csv(path, index=False)
+    expected = backtest(command, tmp_path / "scores.csv", path, *options, "--no-history")
+    flagged = live[[expected[id_][1] for id_ in live.order_id]]
     theirs = set(frame.order_id[frame.customer_id == customer])
     frame[frame.placed_at < "2024-04-28"].to_csv(first := tmp_path / "first.csv", index=False)
 
