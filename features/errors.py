@@ -7,3 +7,11 @@ class Failure(Exception):
 
 class BadInput(Failure):
     """A file, message or option cannot be right. The command exits with 2; the worker dead-letters."""
+
+
+class BadColumns(BadInput):
+    """The fault lies with these columns of a file, so a profile that leaves them out would not meet it."""
+
+    def __init__(self, message: str, *columns: str) -> None:
+        super().__init__(message)
+        self.columns = columns

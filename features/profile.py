@@ -1,5 +1,6 @@
 """The profile: which column means what. No other code names a column."""
 
+import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -7,10 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from features.clock import Clock, TimeFormat, duration
+from features.dates import DateOrder, Dates
 from features.definitions import SINCE, Definitions, SignalSettings, check_signal_settings, define
 from features.errors import BadInput
 from features.expressions.checker import Checker, Reading
@@ -18,6 +22,19 @@ from features.expressions.tree import Node
 from features.families import history_names
 
 CLIENT = "client"
+ROW_NUMBER = "row_number"
+"""The id where a profile names none. A file's reader makes this column."""
+READING = (
+    "encoding",
+    "time_columns",
+    "date_order",
+    "time_pattern",
+    "time_zone",
+    "currency",
+    "rates",
+    "decimals",
+)
+"""The settings that say only how values are written, and so may change under a trained model."""
 MAX_TOML = 5_000_000
 BUILT_IN = Path(__file__).with_name("ieee_cis.toml")
 
@@ -62,14 +79,23 @@ class Schema:
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
     """See docs/own-data.md for each setting. A column that is not named is a numeric input."""
 
-    id: str
+    id: str = ROW_NUMBER
     time: str
+    time_columns: tuple[str, ...] = ()
+    """Joined by spaces, they are the time of a row that has no column `time`."""
     time_format: TimeFormat = "seconds"
     time_range: tuple[float | str, float | str] | None = None
+    date_order: DateOrder | None = None
+    time_pattern: str | None = None
+    time_zone: str = "UTC"
     amount: str
+    currency: str | bool | None = None
+    """The column. False says that all amounts are in one currency, whatever a column seems to say."""
+    rates: dict[str, float] = {}
     label: str
-    partition_key: str
-    client: tuple[str, ...]
+    partition_key: str = ""
+    client: tuple[str, ...] = ()
+    """With none it is the id, so that each transaction is a client of its own."""
     links: tuple[tuple[str, ...], ...] = ()
     horizon: str = "180d"
     tracked: tuple[str, ...] = ()
@@ -84,13 +110,20 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     splits: dict[str, TextSplit] = {}
     blocks: str | None = None
     """A regular expression for the redundant columns that may be reduced in blocks."""
+    encoding: str | None = None
+    decimals: dict[str, int] = {}
+    """The scale of each field that Kafka Connect writes as base64 with no schema."""
     derived: dict[str, str] = {}
     signals: dict[str, SignalSettings] = {}
 
     def __post_init__(self) -> None:
+        force_setattr(self, "client", self.client or (self.partition_key or self.id,))
+        force_setattr(self, "partition_key", self.partition_key or self.client[0])
         history = {column_of(part) for part in self.client} | set(self.tracked)
         used = {*self.key_columns, *self.tracked, *self.categorical, *self.coded, *self.show, *self.identity}
-        numeric = self._numbers
+        used -= {self.id} if self.client == (self.id,) else set()
+        numeric, currency = self._numbers, self.currency_column
+        check_names(self.time_zone, self.encoding)
         faults = {
             "id, time, amount and label must be four different columns": len(self.roles) < 4,
             "client must include partition_key, so that one worker sees all of a client's transactions": (
@@ -103,6 +136,16 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             "a link needs at least one column": () in self.links,
             "time_range must hold the earliest and then the latest time": not self.times[0] < self.times[1],
             "horizon must be longer than 0": not self.horizon_seconds,
+            'time_columns needs time_format = "datetime", and a new name in time': self.time_columns
+            and (self.time_format != "datetime" or self.time in self.time_columns),
+            "currency must name a column, and rates give each of its values a number above 0": (
+                self.currency is True
+                or bool(currency) != bool(self.rates)
+                or not all(0 < rate < math.inf for rate in self.rates.values())
+            ),
+            "the currency column must be text that comes with the transaction, and no secret": (
+                currency in {*numeric, *self.roles, *self.identity, *self.secret}
+            ),
         }
         for fault, found in faults.items():
             if found:
@@ -155,7 +198,11 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     @cached_property
     def clock(self) -> Clock:
-        return Clock(self.time_format)
+        return Clock(self.time_format, Dates(self.date_order, self.time_pattern, self.time_zone))
+
+    @property
+    def currency_column(self) -> str | None:
+        return self.currency if isinstance(self.currency, str) else None
 
     @cached_property
     def times(self) -> tuple[float, float]:
@@ -214,7 +261,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     @cached_property
     def named(self) -> tuple[str, ...]:
         """Every column that the profile names."""
-        roles = self.id, self.time, self.amount, self.label
+        roles = self.id, self.time, self.amount, self.label, *self.time_columns
         read = self.schema()
         lists = self.secret, self.identity, self.categorical, self.coded, self.numeric, self.ignored
         return tuple(dict.fromkeys(chain(roles, read.position, map(read.field, read.position), *lists)))
@@ -227,7 +274,7 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     @cached_property
     def _declared_texts(self) -> frozenset[str]:
         named = {*self.categorical, *self.key_columns, *self.secret, *({*self.show} & {*self.ignored})}
-        return frozenset(named - self._numbers)
+        return frozenset({*named, *filter(None, [self.currency_column])} - self._numbers)
 
     def is_text(self, column: str) -> bool:
         return column in self._declared_texts or self._expression_columns.get(column, False)
@@ -239,13 +286,14 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
 
     def is_input(self, column: str) -> bool:
         """Whether the model may learn from the column's own value. A text that is only a key is no input."""
-        if column in self.ignored or column in (self.id, self.time, self.label):
+        if column in self.ignored or column in (self.id, self.time, self.label, *self.time_columns):
             return False
         return column in self.categorical or not (self.is_text(column) or self.is_date(column))
 
     def schema(self, inputs: Iterable[str] = ()) -> Schema:
         """The inputs among these columns, and those that keys, history, expressions and alerts need."""
         needed = [self.amount, *self.key_columns, *self.tracked, *self.show, *self._expression_columns]
+        needed += filter(None, [self.currency_column])
         identity = [n for n in self.identity if self.is_input(n) or self.is_text(n) or n in needed]
         identity += [name for name, own in self.definitions.readings.items() if own.column in self.identity]
         return self._schema([*identity, *needed, *filter(self.is_input, inputs)])
@@ -262,6 +310,17 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
         names = dict.fromkeys(columns)
         numbers, texts = tuple(n for n in names if not self.is_text(n)), tuple(filter(self.is_text, names))
         return Schema(numbers, texts, self.definitions.readings, self.code_columns)
+
+
+def check_names(zone: str, encoding: str | None) -> None:
+    try:
+        ZoneInfo(zone)
+    except LookupError, OSError, ValueError:
+        raise ValueError(f'time_zone is "{zone}", expected a name such as "Europe/Berlin"') from None
+    try:
+        "a".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f'encoding is "{encoding}", expected a name such as "cp1252" or "utf-16"') from None
 
 
 def column_of(part: str) -> str:

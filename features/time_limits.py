@@ -61,7 +61,7 @@ def time_limits(
     """For a file, or a stream that has not begun. `trained` is the span of the model's training rows."""
     if profile.time_range:
         return TimeLimits()
-    dated = profile.time_format != "seconds"
+    dated = profile.clock.dated
     if not trained:  # The first transaction then tells where the stream stands.
         return TimeLimits(-math.inf, now + _FUTURE if dated else math.inf, math.inf, -math.inf, jump, dated)
     first, last = trained

@@ -10,7 +10,10 @@ from functools import lru_cache
 
 from features.errors import BadInput
 
-MISSING = frozenset({"", "NA", "NaN", "nan", "null", "NULL"})
+MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT"}
+    | {"null", "Null", "NULL", "(null)", "[NULL]", "None", r"\N"}
+)
 TRUE = frozenset({"T", "TRUE", "True", "true"})
 FALSE = frozenset({"F", "FALSE", "False", "false"})
 LARGEST = 1e15
@@ -26,6 +29,12 @@ LONG = 2**24
 Code = tuple[float, str | None]
 """A value of a coded or numeric key column: its number and, if it is LONG, its exact text."""
 
+_NO_NUMBER = MISSING | {"-", "#DIV/0!", "#NUM!", "#VALUE!"}
+_ANSWERS = dict.fromkeys(
+    ("yes", "y", "true", "t", "ja", "wahr", "oui", "vrai", "sí", "fraud", "fraudulent"), 1
+)
+_ANSWERS |= dict.fromkeys(("no", "n", "false", "f", "nein", "falsch", "non", "faux", "not fraud"), 0)
+_ANSWERS |= dict.fromkeys(("legit", "legitimate", "genuine"), 0)
 _INEXACT = "expected text, as the number is too long to be exact"
 _DIGITS = re.compile(r"[-+]?[0-9]+")
 _SCIENTIFIC = re.compile(r"-?[1-9](?:[.,]([0-9]+))?[eE]\+([0-9]{2,3})")
@@ -97,7 +106,7 @@ def number_of(value: object) -> float:
     """The value as a number, or NaN if it is missing. Raises ValueError that says what was expected."""
     if isinstance(value, str):
         value = value.strip()
-        value = None if value in MISSING else 1 if value in TRUE else 0 if value in FALSE else value
+        value = None if value in _NO_NUMBER else 1 if value in TRUE else 0 if value in FALSE else value
     try:
         number = math.nan if value is None else float(value)  # type: ignore[arg-type]
     except TypeError, ValueError:
@@ -119,11 +128,13 @@ def exact_code(value: object) -> Code:
 
 
 def flag_of(value: object) -> float:
-    """1 or 0 for true or false in any spelling, or NaN if it is missing. Raises ValueError."""
+    """1 or 0 for yes or no in any spelling, or NaN if it is missing. Raises ValueError."""
+    if isinstance(value, str):
+        value = _ANSWERS.get(value.strip().lower(), value.strip("'"))
     with suppress(ValueError):
         if (flag := number_of(value)) in (0, 1) or math.isnan(flag):
             return flag
-    raise ValueError("expected true or false")
+    raise ValueError("expected 1 or 0, true or false, or yes or no")
 
 
 @lru_cache(maxsize=1 << 16)

@@ -26,6 +26,7 @@ from fraudline.inputs import open_file
 from fraudline.terminal import progress_bar, say
 from ingest.drafting.profile import draft_with_starters
 from ingest.drafting.starters import Starter
+from ingest.files.locations import Files
 from ingest.files.transactions import TransactionFile
 from scoring.outputs import Action
 from scoring.rules.rule_set import read_rules
@@ -58,7 +59,7 @@ action = "decline"
 """
 
 
-def run_demo(path: Path | None, identity: Path | None, profile: Profile, once: bool, shop: bool) -> None:
+def run_demo(path: Files | None, identity: Path | None, profile: Profile, once: bool, shop: bool) -> None:
     # Settings meant for real servers must not reach the demo's.
     for name in [name for name in os.environ if name.startswith("FRAUDLINE_")]:
         if not name.startswith(("FRAUDLINE_SECRET_", "FRAUDLINE_REVIEW_", "FRAUDLINE_API_")):

@@ -12,8 +12,10 @@ from features.labels import LabelFeed
 from features.profile import Profile, column_of, load_profile
 from features.time_limits import time_limits
 from fraudline.terminal import plain, say
+from ingest.files.labels import read_labels
+from ingest.files.locations import Files
 from ingest.files.sources import open_archive
-from ingest.files.transactions import TransactionFile, read_labels
+from ingest.files.transactions import TransactionFile
 from scoring.bundle import Bundle, Manifest, load_bundle, with_profile, without_model
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def open_bundle(bundle: Path | None, profile: Path | None) -> Bundle | None:
-    """A profile alone makes a bundle with no model. Beside a bundle, it adds derived columns and signals."""
+    """A profile alone makes a bundle with no model. Beside one, it may differ in what needs no training."""
     if bundle and profile:
         return with_profile(load_bundle(bundle), load_profile(profile))
     return load_bundle(bundle) if bundle else without_model(load_profile(profile)) if profile else None
@@ -33,25 +35,25 @@ def required_bundle(bundle: Path | None, profile: Path | None) -> Bundle:
     return opened
 
 
-def profile_for(file: Path | None, profile: Path | None) -> Profile:
+def profile_for(file: Files | None, profile: Path | None) -> Profile:
     """With no --profile, an archive's own, or else the built-in one."""
     past = open_archive(file) if file and not profile else None
     return past.profile if past else load_profile(profile)
 
 
 def open_file(
-    path: Path, identity: Path | None, profile: Profile, needed: Iterable[str] = ()
+    files: Files, identity: Path | None, profile: Profile, needed: Iterable[str] = (), prefix: str = ""
 ) -> TransactionFile:
-    file = TransactionFile(path, profile, identity)
+    file = TransactionFile(files, profile, identity, prefix)
     file.require(needed)
     for notice in file.notices:
         say(plain(notice))
     return file
 
 
-def open_for(scorer: Scorer, path: Path, identity: Path | None) -> TransactionFile:
+def open_for(scorer: Scorer, files: Files, identity: Path | None) -> TransactionFile:
     """A file that has what the model and the profile's expressions read, at times that can be right."""
-    file = open_file(path, identity, scorer.profile, scorer.manifest.columns)
+    file = open_file(files, identity, scorer.profile, scorer.manifest.columns)
     if not scorer.manifest.has_model:
         file.require(map(column_of, scorer.profile.client), "The profile's client needs it.")
         file.check_definitions()
@@ -62,7 +64,7 @@ def open_for(scorer: Scorer, path: Path, identity: Path | None) -> TransactionFi
 def open_with_history(
     scorer: Scorer,
     feed: LabelFeed,
-    files: tuple[Path, Path | None],
+    files: tuple[Files, Path | None],
     history: tuple[Path | None, Path | None],
     no_history: bool,
 ) -> tuple[TransactionFile, TransactionFile | None, LabelFeed]:
@@ -89,7 +91,7 @@ def open_with_history(
         keyed = [
             name for name in manifest.columns if name in (*profile.key_columns, *profile.tracked, *counted)
         ]
-        check_times(earlier := open_file(history[0], history[1], profile, keyed), manifest)
+        check_times(earlier := open_file(history[0], history[1], profile, keyed, "history-"), manifest)
     strays = source.lacking(list(feed.reports or ()))
     if strays := earlier.lacking(strays) if earlier else strays:
         say(f"{len(strays):,} of the ids in --labels match no transaction, so their labels do not count.")

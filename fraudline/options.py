@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 File = Annotated[
-    Path,
+    list[Path],
     Argument(
-        metavar="FILE",
-        help="Transactions: CSV, TSV, Parquet, JSON Lines, Kaggle's zip or folder, or an archive.",
+        metavar="FILE...",
+        help="Transactions: CSV, Parquet, JSON, a workbook, a zip, a folder or an archive.",
     ),
 ]
 Identity = Annotated[Path | None, Option(metavar="FILE", help="Identities, joined by id.")]
@@ -29,7 +29,10 @@ BundlePath = Annotated[
     Path | None, Option("--bundle", metavar="BUNDLE", help="The folder that `train` wrote.")
 ]
 ProfileAlone = Annotated[
-    Path | None, Option("--profile", metavar="TOML", help="In the place of a bundle, to do without a model.")
+    Path | None,
+    Option(
+        "--profile", metavar="TOML", help="Alone, for no model. With --bundle, to read the file another way."
+    ),
 ]
 History = Annotated[Path | None, Option(metavar="FILE", help="Earlier transactions, read first.")]
 HistoryIdentity = Annotated[Path | None, Option(metavar="FILE", help="Their identities.")]

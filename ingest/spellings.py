@@ -5,8 +5,11 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from features.values import text_of
+
 _MOST_FIELDS, _LONGEST_FIELD = 5000, 200
 """What is remembered. A message that is keyed by ids would bring new fields without end."""
+_AVRO_TYPES = frozenset({"string", "int", "long", "float", "double", "boolean"})
 
 
 def fold(name: str) -> str:
@@ -14,13 +17,31 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_.\-\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def natural(name: str) -> tuple[list[str], str]:
+    """A sort key that puts V2 before V10, in any spelling."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", fold(name))], name
+
+
+def unboxed(value: object) -> object:
+    """Avro's JSON form writes a value that could have been null as {"string": "DE"}."""
+    if type(value) is dict and len(value) == 1 and not _AVRO_TYPES.isdisjoint(value):
+        return next(iter(value.values()))
+    return value
+
+
 def flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """The values of nested objects, each under its dotted path."""
     for name, value in fields.items():
-        if type(value) is dict:
+        if type(value) is dict and type(value := unboxed(value)) is dict:
             yield from flattened(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
+
+
+def joined(parts: Any) -> str | None:
+    """The time that several columns hold between them, or None if the first is missing."""
+    texts = list(map(text_of, parts))
+    return " ".join(filter(None, texts)) if texts and texts[0] else None
 
 
 def is_empty(value: object) -> bool:
@@ -60,12 +81,15 @@ class Spellings:
             for field in [*self._parents, *dict(others)]:
                 if type(value := document.get(field)) is dict:
                     others += self._inner(field, value)
+            boxed = [(field, value) for field, value in document.items() if type(value) is dict]
+            document = document | {field: unboxed(value) for field, value in boxed}
         return document | self._found(document, others) if others else document
 
     def _found(self, document: dict[str, Any], others: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         spelled: dict[str, str] = {}
-        for field, value in others:
+        for field, boxed in others:
+            value = unboxed(boxed)
             if (name := self.column(field)) is None:
                 self._settle(field)
             elif is_empty(value):

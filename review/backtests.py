@@ -49,7 +49,7 @@ def _latest_days(archive: Archive) -> tuple[Address, bool]:
 
 def try_rules(desk: Desk, scorer: Scorer, in_force: RuleSet) -> Tried:
     """The scorer's rules, as `rules push` and `rules test` try them. Raises BadInput for an unknown name."""
-    messages = rule_check.recent_messages(desk.settings)
+    messages = rule_check.recent_messages(desk.namespace)
     rule_check.check_names(desk.namespace, scorer, messages)
     effect = rule_check.effect(desk.namespace, scorer, in_force, messages)
     try:

@@ -39,7 +39,7 @@ class Desk:
 
     @property
     def is_dated(self) -> bool:
-        return self.clock.format != "seconds"
+        return self.clock.dated
 
     def follow_profile(self, working: Callable[[], None]) -> None:
         """Keep a copy of the workers' profile, so that labels can be written while Redis is down."""

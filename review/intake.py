@@ -22,6 +22,7 @@ from stream.clients.kafka import TIMEOUT, admin, consumer
 from stream.clients.topics import ensure_topics, topic_ids
 from stream.settings import Settings
 from stream.state.erasures import Erased, ErasedInKafka
+from stream.state.registry import registry_of
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ def read_labels(desk: Desk, working: Callable[[], None]) -> None:
     if not (profile := desk.profile):
         desk.stopping.wait(0.2)
         return
-    decoder = Decoder(profile, profile.identity_schema)
+    decoder = Decoder(profile, profile.identity_schema, registry_of(desk.namespace))
     for messages, erased in _batches(desk, "labels", working):
         if desk.profile is not profile:
             return

@@ -38,7 +38,7 @@ def preview(
         matched, out_of = Lists(desk.namespace).matches(key, values)
         covers = f"at most the last {describe_span(duration(desk.settings.late_window))}"
     else:  # The workers' window has only whole keys.
-        rows = Decoder(profile, profile.schema()).transactions(recent_messages(desk.settings)).rows
+        rows = Decoder(profile, profile.schema()).transactions(recent_messages(desk.namespace)).rows
         keys = Keys(profile).of_lone_columns(rows)[:, [*profile.list_keys].index(key) - len(profile.keys)]
         matched, out_of = int(np.isin(keys, values).sum()), len(rows)
         covers = (

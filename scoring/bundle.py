@@ -16,7 +16,7 @@ from features.clock import DAY
 from features.encoders import EncoderTable, Feature
 from features.errors import BadInput
 from features.labels import USUAL_DELAY
-from features.profile import Profile, Schema
+from features.profile import READING, Profile, Schema
 from scoring.decision import Calibration, Policy
 from scoring.drift import Reference
 from scoring.usual import Usual
@@ -128,7 +128,7 @@ def without_model(profile: Profile) -> Bundle:
 
 
 def with_profile(bundle: Bundle, profile: Profile) -> Bundle:
-    """The same model, under a profile that has more derived columns or signals. Raises BadInput."""
+    """The same model, under a profile that differs only in what needs no training. Raises BadInput."""
     manifest, trained = bundle.manifest, bundle.manifest.profile
     if profile == trained or not manifest.has_model:
         return bundle if profile == trained else without_model(profile)
@@ -136,7 +136,7 @@ def with_profile(bundle: Bundle, profile: Profile) -> Bundle:
     differing = [
         name
         for name in Profile.__struct_fields__
-        if name not in ("derived", "signals", "numeric", "ignored")
+        if name not in ("derived", "signals", "numeric", "ignored", *READING)
         and getattr(profile, name) != getattr(trained, name)
     ]
     for source in (source for feature in manifest.features for source in feature.sources):
@@ -154,7 +154,8 @@ def with_profile(bundle: Bundle, profile: Profile) -> Bundle:
     if differing:
         raise BadInput(
             f"The profile differs from that of model {manifest.id} in {differing[0]}. Without training "
-            "again, it can only add derived columns and signals, or drop those that the model does not read."
+            "again, it can only change how values are written, add derived columns and signals, or drop "
+            "those that the model does not read."
         )
     if manifest.other_columns:
         declared = *profile.identity, *profile.numeric, *profile.ignored

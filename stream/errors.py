@@ -13,6 +13,10 @@ class Unavailable(Exception):
     """Kafka, a topic or the state cannot be had for now. Wait, and try again."""
 
 
+class RegistryUnavailable(Unavailable):
+    """Schema Registry does not give a schema, and does not say that it has none."""
+
+
 class StateLost(Exception):
     """Redis has lost writes that this process made or relied on. Find the offsets anew, and go on at once."""
 
@@ -27,4 +31,4 @@ def describe_outage(error: Exception) -> tuple[str, str]:
         return "redis", describe_failure(error)
     if isinstance(error, KafkaException):
         return "kafka", f"Kafka failed: {error.args[0].str()}"
-    return "kafka", str(error)
+    return "registry" if isinstance(error, RegistryUnavailable) else "kafka", str(error)

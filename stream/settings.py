@@ -22,6 +22,10 @@ class Settings(BaseSettings):
     """A file of librdkafka properties, for SASL, TLS and tuning."""
     kafka_embedded: bool = False
     """The demo sets this for its in-process broker, which has no admin API and makes topics on first use."""
+    registry: str | None = Field(None, repr=False)
+    """Schema Registry's address."""
+    registry_config: Path | None = None
+    """A file of its client's properties, for the login and TLS."""
     redis: str = Field("redis://localhost:6379", repr=False)
     namespace: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,100}$")] = "fraud"
     group: str | None = None

@@ -106,6 +106,7 @@ def read_dataset(file: TransactionFile, recipe: Recipe, progress: Progress) -> D
             "Give a file that has it, or the reports with --labels."
         )
     file.check_definitions()
+    file.check_one_currency()
     schema = profile.schema(file.columns)
     catalog = Catalog(profile, schema)
     backtest, keys = Backtest(catalog, recipe.feed), np.empty((file.count, len(profile.keys)), np.int64)

@@ -2,12 +2,16 @@
 
 import numpy as np
 
-from features.errors import BadInput
+from features.errors import BadColumns
 from features.rows import Integers
 from features.values import LONG
 from ingest.files.table import listed
 from ingest.leaks import LeakTest
 from training.dataset import Dataset
+
+
+class Leak(BadColumns):
+    """Each of the columns gives the label away."""
 
 
 def refuse_leaks(data: Dataset, train: Integers, trusted: frozenset[str]) -> None:
@@ -24,8 +28,9 @@ def refuse_leaks(data: Dataset, train: Integers, trusted: frozenset[str]) -> Non
         n for n in catalog.schema.position if profile.is_input(n) and n not in {profile.amount, *trusted}
     )
     if leaks := list(filter(tells, suspects)):
-        raise BadInput(
+        raise Leak(
             f"{data.name}: the label is given away by {listed(leaks)}. One column alone cannot tell frauds "
             "apart that well, unless it is filled in afterwards. Remove it from the file, or list it under "
-            f"ignored in the profile. If it is really known at the time of payment, add --trust {leaks[0]}."
+            f"ignored in the profile. If it is really known at the time of payment, add --trust {leaks[0]}.",
+            *leaks,
         )

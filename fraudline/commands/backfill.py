@@ -81,4 +81,6 @@ def backfill(
         options |= {"from": clock.day_text(int(before // DAY))}
         options |= {"label-delay": label_delay, "labels": labels, "namespace": namespace}
         arguments = [word for name, value in options.items() if value for word in (f"--{name}", str(value))]
-        print(f"Next, with a worker running: {shlex.join(['fraudline', 'replay', str(file), *arguments])}")
+        print(
+            f"Next, with a worker running: {shlex.join(['fraudline', 'replay', *map(str, file), *arguments])}"
+        )

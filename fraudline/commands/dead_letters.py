@@ -132,6 +132,7 @@ def resend(
     """Send the mended ones back to their topics. A transaction counts once, however often it is sent."""
     from fraudline.terminal import plain, say
     from ingest.messages.decoder import Decoder
+    from stream.clients.registry import open_registry
     from stream.state.models import Models
     from stream.state.namespace import Namespace
     from stream.tools import dead_letters as resending
@@ -141,7 +142,7 @@ def resend(
     lines = read_lines(file, settings)
     if not (manifest := Models(Namespace(settings)).served_manifest()):
         raise Failure(f"Namespace {settings.namespace} has no model to check them by. Start a worker first.")
-    decoder, numbers = Decoder(manifest.profile, manifest.schema), list(lines)
+    decoder, numbers = Decoder(manifest.profile, manifest.schema, open_registry(settings)), list(lines)
     rejects = resending.resend(settings, decoder, list(lines.values()))
     for at, reject in list(rejects.items())[:20]:
         say(plain(f"{file} line {numbers[at]}: {reject.reason}"))

@@ -8,7 +8,8 @@ from fraudline.options import Identity, ProfilePath, Shop
 
 def demo(
     file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="Labelled transactions.  [default: made-up ones]")
+        list[Path] | None,
+        Argument(metavar="[FILE...]", help="Labelled transactions.  [default: made-up ones]"),
     ] = None,
     identity: Identity = None,
     profile: ProfilePath = None,
@@ -25,4 +26,4 @@ def demo(
         raise BadInput("Give a FILE or --shop, not both.")
     from fraudline.demo import run_demo
 
-    run_demo(file, identity, profile_for(file, profile), once, shop)
+    run_demo(file or None, identity, profile_for(file, profile), once, shop)

@@ -150,7 +150,7 @@ def push(
         space.check_fits(given.manifest.profile)
     is_served = space.workers() or Models(space).promotions()
     models = [given, *(rule_check.served_bundles(space) if is_served else ())] if given else _served(space)
-    messages, pushed = rule_check.recent_messages(space.settings), Rules(space)
+    messages, pushed = rule_check.recent_messages(space), Rules(space)
     for model in models:
         rule_check.check_names(space, scorer := Scorer(model, rule_set), messages)
     if scorer.rule_set == pushed.in_force():

@@ -49,7 +49,9 @@ def score(
     if (kaggle or features_out) and not bundle:
         raise BadInput("--kaggle and --features-out need a model: give --bundle.")
     read = {
-        path.resolve() for path in (file, identity, labels, history, history_identity, profile, rules) if path
+        path.resolve()
+        for path in (*file, identity, labels, history, history_identity, profile, rules)
+        if path
     }
     for target in filter(None, (out, features_out)):
         if target.is_dir():

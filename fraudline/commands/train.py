@@ -60,7 +60,7 @@ def train(
 ) -> None:
     """Train a bundle on labelled rows, and test it on later ones."""
     from fraudline.inputs import open_file, profile_for, read_delay
-    from ingest.files.transactions import read_labels
+    from ingest.files.labels import read_labels
     from ingest.writing.staging import staged
     from training import train as training
     from training.recipe import PAPER, Recipe

@@ -35,6 +35,7 @@ from ingest.archive.layout import (
     whole_column,
 )
 from ingest.archive.table import among, numbers_of
+from ingest.currencies import rate_of
 from ingest.files.cells import Cells
 from ingest.files.formats import simple_column
 
@@ -74,8 +75,19 @@ class Past:
     def transactions(self) -> ArchivedTable:
         header = [name for name in self._table.schema.names if is_users(name)]
         return ArchivedTable(
-            self.name, [*dict.fromkeys([*header, self.profile.label])], self.in_order, self._reader
+            self.name, [*dict.fromkeys([*header, self.profile.label])], self.as_paid, self._reader
         )
+
+    def as_paid(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Like `in_order`, with each amount back in its own currency, as a file or a message has it."""
+        amount, currency = self.profile.amount, self.profile.currency_column
+        for found in self.in_order([*dict.fromkeys([*columns, currency])] if currency else columns):
+            if currency and {amount, currency} <= {*found.column_names}:
+                codes = found[currency].combine_chunks().dictionary_encode("encode")
+                rates = np.array([rate_of(self.profile, code) for code in codes.dictionary.to_pylist()])
+                paid = numbers_of(found[amount]) / np.nan_to_num(rates, nan=1)[codes.indices]
+                found = found.set_column(found.column_names.index(amount), amount, [paid.round(6)])
+            yield found
 
     def identities(self) -> ArchivedTable:
         """Its header has every identity column, since one that never came is no fault here."""

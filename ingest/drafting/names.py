@@ -2,16 +2,22 @@
 
 ID = r"\w*id|uuid|key|ref|reference|number|num|no"
 EVENT = r"transaction\w*|trans|tx|txn|payment|order|event"
-TIME = r"\w*time\w*|\w*date|dt|ts|at|created|epoch|seconds?|days?|step"
-AMOUNT = r"\w*amount|amt|betrag|montant|importe"
+TIME = r"\w*time\w*|\w*date|dt|ts|at|created|epoch|seconds?|hours?|days?|step"
+ZONE = r"time ?zone|tz|zone|offset"
+AMOUNT = r"\w*amount|amt|gross|betrag|montant|importe"
 MONEY = r"total|price|value|sum|cost"
 LABEL = r"\w*fraud\w*|chargeback|label|target|class"
-PERSON = r"(customer|client|user|account|payer|buyer|member)(id)?|cust|acct|sender|orig"
+PERSON = r"(customer|client|user|account|payer|buyer|member)(id)?|cust|acct|sender|orig|from|kunde\w*"
+PAYEE = r"merchant\w*|terminal|store|shop|seller|vendor|payee|recipient|receiver|beneficiary|dest\w*|to"
 CARD = r"card|cc|pan|instrument|payment method"
 SHARED = r"terminal|merchant|device|ip|email|phone|address|store|shop|seller|payee|recipient|dest|iban"
 CODE = r"code|mcc|type|category|zip|postcode|country|region|channel|currency|bin"
 SECRET = r"(card|cc|account|acct) ?(number|num|no)|credit ?card|pan|iban|ssn|phone"
-NEVER_KEPT = r"cvv|cvc|pin|password|(first|last|full) ?name"
+NEVER_KEPT = (
+    r"cvv|cvc|pin|password|(first|last|full|given|family|sur) ?name"
+    r"|((card ?)?holder|customer|client|payer|buyer|billing|shipping|account) ?name"
+)
+OWN_NAME = r"^(first|last|name|cardholder|vorname|nachname)$|name on card"
 DEVICE = r"device\w*|fingerprint|fp|udid|imei|handset|machine|cookie"
 IP = r"ip|ipv|ipaddr\w*|remote addr"
 ADDRESS = r"\w*address|addr|ship\w*|delivery|street"
@@ -24,4 +30,14 @@ LATITUDE, LONGITUDE = r"lat|latitude", r"lon|lng|long|longitude"
 BALANCE = r"\w*balance|bal|limit"
 AFTERWARDS = (
     r"new\w*|after|post|closing|ending|settle\w*|refund\w*|updated|closed|report\w*|dispute\w*|chargeback"
+)
+OUTCOME = (
+    r"refund\w*|settle\w*|dispute\w*|chargeback\w*|revers\w+|cancel\w*|status|outcome|captured|fees?|net"
+    r"|errors?|declin\w+|approved|decision|result|response|review\w*|flagged"
+    r"|(new|closing|ending) ?balance|balance after"
+)
+"""What is known only once a payment has been decided, unless the name also says that it is EARLIER."""
+EARLIER = (
+    r"prior|prev\w*|past|last|hist\w*|count|num|n|rate|ratio|\w*days?|d|avs|cvv|cvc|ds|secure|shipping|delivery"
+    r"|marital|employment|housing|account|customer|user|member\w*|kyc|loyalty|verification"
 )

@@ -1,21 +1,26 @@
 """A first profile for a user's file, guessed from its columns' names and first rows."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from features.clock import DAY, TimeFormat, like_serial_dates
+from features.clock import Clock
+from features.dates import Dates
 from features.definitions import SINCE
 from features.errors import BadInput
 from features.profile import BUILT_IN, load_profile
 from features.rows import Doubles
-from features.values import Rounded, is_concealed
+from features.values import Rounded, flag_of, is_concealed
 from ingest.drafting import names
+from ingest.drafting.money import currency_lines, rank_as_amount
 from ingest.drafting.samples import ColumnSample, sample
 from ingest.drafting.signals import draft_signals
 from ingest.drafting.starters import Starter
+from ingest.drafting.times import rank_as_time, seconds_of, time_format, time_parts
 from ingest.drafting.toml_text import quoted
+from ingest.files.locations import Files
 from ingest.files.sources import find_sources
 from ingest.files.table import Table
 from ingest.leaks import LeakTest
@@ -23,56 +28,74 @@ from ingest.spellings import fold
 
 _MOST_CATEGORIES = 200
 _DATE = "a date, which would never come again"
+LEAK = "gives the label away"
 
 
-def draft(path: Path, identity: Path | None = None) -> str:
-    """A valid profile as commented TOML. It quotes no value of the file."""
-    return draft_with_starters(path, identity)[0]
+@dataclass(frozen=True)
+class Stated:
+    """What the first rows cannot show."""
+
+    encoding: str | None = None
+    dates: Dates = field(default_factory=Dates)
+    unfit: Mapping[str, str] = field(default_factory=dict)
+    """Columns to leave out, each with the reason."""
 
 
-def draft_with_starters(path: Path, identity: Path | None = None) -> tuple[str, list[Starter]]:
-    sources = find_sources(path, identity)
-    table, twin, built_in = Table(sources.transactions), sources.identities, load_profile()
+def draft(files: Files, identity: Path | None = None) -> str:
+    """A valid profile as commented TOML. It quotes no value of the file but its currencies."""
+    return draft_with_starters(files, identity)[0]
+
+
+def draft_with_starters(
+    files: Files, identity: Path | None = None, stated: Stated = Stated()
+) -> tuple[str, list[Starter]]:
+    sources, built_in = find_sources(files, identity), load_profile()
+    table = Table(sources.transactions, encoding=stated.encoding)
     if {*map(fold, built_in.roles - {built_in.label})} <= {*map(fold, table.places)}:
-        return BUILT_IN.read_text(encoding="utf-8"), []
-    free = sample(table)
+        return _reading_lines(stated.encoding, Dates()) + BUILT_IN.read_text(encoding="utf-8"), []
+    table.set_clock(Clock("datetime", stated.dates), table.places)
+    free = sample(table, list(table.places))
     if archived := sources.archive and sources.archive.profile:
         free = [column for column in free if column.name not in archived.definitions.readings]
     for column in filter(_is_named_as_code, free):
         if column.rounded:
             raise BadInput(f"{table.name}: {column.name} has a value with E+ in it, {Rounded()}.")
 
-    def claim(role: str, rank: Callable[[ColumnSample], tuple[object, ...]]) -> ColumnSample:
+    def claim(rank: Callable[[ColumnSample], tuple[object, ...]]) -> ColumnSample | None:
         """The free column that ranks first. A rank starts with whether the column can serve at all."""
-        if not (able := [column for column in free if rank(column)[0]]):
-            raise BadInput(
-                f"{table.name}: no column looks like {role}. See docs/own-data.md for what it needs."
-            )
-        free.remove(best := max(able, key=rank))
+        if best := max((column for column in free if rank(column)[0]), key=rank, default=None):
+            free.remove(best)
         return best
 
-    label = claim("the label", _as_label) if any(_as_label(column)[0] for column in free) else None
-    time = claim("the time", _as_time)
-    amount = claim("the amount", _as_amount)
-    id_ = claim("an id, with another value on every row", _as_id)
-    seconds = time.dates if time.numbers is None else time.numbers
-    ignored = {column.name: why for column in free if (why := _unfit(column, seconds, label))}
+    label = claim(_as_label)
+    time = max((column for column in free if rank_as_time(column)[0]), key=rank_as_time, default=None)
+    if parts := time_parts(free, time):
+        table.join_columns(name := _new_name("date_time", table), [part.name for part in parts])
+        (time,) = sample(table, [name])
+    free = [column for column in free if column is not time and column not in parts]
+    amount = claim(lambda column: rank_as_amount(column, free))
+    if not time or not amount:
+        role = "the amount" if time else "the time"
+        raise BadInput(f"{table.name}: no column looks like {role}. See docs/own-data.md for what it needs.")
+    currency, seconds = currency_lines(amount, free), seconds_of(time)
+    id_ = claim(lambda column: _as_id(column, column.name in stated.unfit))
+    # A column that repeats too much for an id may still tell who pays.
+    unfit = {name: why for name, why in stated.unfit.items() if why}
+    ignored = {own.name: why for own in free if (why := unfit.get(own.name) or _unfit(own, seconds, label))}
     dated, free = free, [column for column in free if column.name not in ignored]
-    client = claim("a customer, an account or a card", _as_client)
+    payer = claim(lambda column: _as_client(column, bool(id_ and id_.called(names.PERSON))))
+    client = [payer, *filter(None, [claim(_as_own_card)])] if payer else []
     late = []
-    if twin:
-        identities = Table(twin, [id_.name])
+    if sources.identities and id_:
+        identities = Table(sources.identities, [id_.name], encoding=stated.encoding)
         identities.need([id_.name], "Identities are joined by it.")
-        late = [column for column in sample(identities) if column.name not in table]
-    ignored |= {column.name: why for column in late if (why := _unfit(column, None, None))}
+        late = [column for column in sample(identities, list(identities.places)) if column.name not in table]
+    ignored |= {own.name: why for own in late if (why := unfit.get(own.name) or _unfit(own, None, None))}
     rest = [column for column in free + late if column.name not in ignored]
     links = list(filter(_is_link, rest))
-    ignored |= {
-        column.name: "text that seldom repeats"
-        for column in rest
-        if _is_prose(column) and column not in links
-    }
-    inputs = [column for column in rest if column not in links and column.name not in ignored]
+    others = [column for column in rest if column not in links]
+    ignored |= {column.name: "text that seldom repeats" for column in others if _is_prose(column)}
+    inputs = [column for column in others if column.name not in ignored]
     categorical = [
         column for column in inputs if column.numbers is None or _is_secret(column) or _is_long_code(column)
     ]
@@ -81,33 +104,33 @@ def draft_with_starters(path: Path, identity: Path | None = None) -> tuple[str, 
         for column in inputs
         if column not in categorical and column.whole and column.called(f"{names.CODE}|id")
     ]
-    secret = [column for column in (client, *rest) if _is_secret(column)]
+    secret = [column for column in (*client, *rest) if _is_secret(column)]
     shown = [column for column in categorical if column not in secret][:3]
     dates = [column for column in dated if ignored.get(column.name) == _DATE]
-    taken = {*table.places, *(column.name for column in late)}
+    taken = {*table.places, time.name, *(column.name for column in late)}
     signals, starters = (
-        draft_signals(time, amount, client, links, inputs, dates, secret, taken)
+        draft_signals(time, amount, payer, links, inputs, dates, secret, taken)
         if seconds is not None
         else ("", [])
     )
-    unlabelled = "" if label else "  # No column looks like a label, and training needs one."
-    undated = "" if seconds is not None else "  # Save the times in the form 2018-04-01 13:30:00."
-    if _time_format(time) == "spreadsheet":
-        undated = "  # These look like a spreadsheet's serial dates, which count days."
-    elif time.numbers is not None and np.nanmax(time.numbers) < DAY:
-        undated = "  # If these count hours or days, turn them into seconds first."
+    lines = [
+        f"# A draft from the first {len(time.codes):,} rows. Every line is a guess: check it.",
+        "# Any column that is not named here is a numeric input.",
+        f"id = {quoted(id_.name)}" if id_ else "# No column tells the rows apart, so they are numbered.",
+        f"time = {quoted(time.name)}" + (f"\ntime_columns = {_array(parts)}" if parts else ""),
+        'time_format = "{}"  # {}'.format(*time_format(time)),
+        _reading_lines(stated.encoding, table.clock.dates) + f"amount = {quoted(amount.name)}{currency}",
+        f"label = {quoted(label.name)}"
+        if label
+        else f'label = "{_new_name("label", table)}"  # No column looks like one, and training needs it.',
+        "",
+        "# Who pays. History is kept for each client, and the partition key must be one of its columns.",
+        f"client = {_array(client)}\npartition_key = {quoted(client[0].name)}"
+        if client
+        else "# No column tells who has paid before, so each transaction is a client of its own.",
+    ]
     text = f"""\
-# A draft from the first {len(id_.codes):,} rows. Every line is a guess: check it.
-# Any column that is not named here is a numeric input.
-id = {quoted(id_.name)}
-time = {quoted(time.name)}{undated}
-time_format = "{_time_format(time)}"  # seconds, epoch, epoch_ms, spreadsheet or datetime
-amount = {quoted(amount.name)}
-label = {quoted(label.name if label else "label" + "_" * ("label" in table))}{unlabelled}
-
-# Who pays. History is kept for each client, and the partition key must be one of its columns.
-client = {_array([client])}
-partition_key = {quoted(client.name)}
+{"\n".join(lines)}
 # History restarts after a gap of this length.
 horizon = "180d"
 # What transactions may share. Fraud reported on a link counts against its later transactions.
@@ -128,46 +151,78 @@ ignored = {_reasons(ignored)}
     return text, starters
 
 
+def _new_name(name: str, table: Table) -> str:
+    """One that no spelling of a column can be taken for."""
+    return _new_name(f"{name}2", table) if fold(name) in map(fold, table.places) else name
+
+
+def _reading_lines(encoding: str | None, dates: Dates) -> str:
+    zone = None if dates.zone == "UTC" else dates.zone
+    settings = {
+        "encoding": encoding,
+        "date_order": dates.order,
+        "time_pattern": dates.pattern,
+        "time_zone": zone,
+    }
+    return "".join(f"{name} = {quoted(value)}\n" for name, value in settings.items() if value)
+
+
 def _as_label(column: ColumnSample) -> tuple[object, ...]:
-    flag = column.numbers is not None and set(column.present) <= {"0", "1", "T", "F"}
-    named = column.called(names.LABEL) and len(column.present) <= 3
-    return named, flag, column.called(r"\w*fraud\w*"), -len(column.name)
-
-
-def _as_time(column: ColumnSample) -> tuple[object, ...]:
-    dated, named = column.dates is not None, column.called(names.TIME)
+    named = column.called(names.LABEL) and len(column.present) <= 6
+    is_flag = named and column.read(flag_of) is not None
     return (
-        bool(column.present) and (dated or named),
-        None not in column.values,
-        not column.called(names.BEGINNING),
-        column.uniqueness > 0.1,
-        dated,
-        column.numbers is not None,
+        is_flag or (named and column.called(r"\w*fraud\w*")),
+        is_flag,
+        column.called(r"\w*fraud\w*"),
+        -len(column.name),
+    )
+
+
+def _as_id(column: ColumnSample, repeats: bool) -> tuple[object, ...]:
+    """One that is named as the transaction's stays the id though it repeats, as that is a fault to mend."""
+    someones = column.called(f"{names.PERSON}|{names.SHARED}|{names.CARD}")
+    named = not someones and column.called(f"^({names.ID})$|({names.EVENT}) ?({names.ID})")
+    is_code = column.whole or (column.numbers is None and column.dates is None and not column.holds_words)
+    is_key = column.called(f"{names.ID}|{names.EVENT}|{names.PERSON}") or column.numbers is None
+    unique = column.uniqueness > 0.9 if named else column.uniqueness == 1 and not repeats
+    is_place = column.called(f"{names.SHARED}|{names.PAYEE}|{names.DEVICE}|{names.TIME}") and not named
+    able = unique and is_code and is_key and not (is_place or _is_secret(column) or _is_personal(column))
+    return able, not someones, column.called(names.ID), column.called(names.EVENT)
+
+
+def _as_client(column: ColumnSample, id_is_a_persons: bool) -> tuple[object, ...]:
+    """Never the payee. A column with a new value on every row would have no history."""
+    is_code = (
+        column.present and (column.whole or column.numbers is None) and not column.name.startswith(SINCE)
+    )
+    person, card = column.called(names.PERSON), column.called(names.CARD) or _is_secret(column)
+    named = column.called(f"{names.ID}|fingerprint") or _is_secret(column)
+    is_whole_name = column.called(f"^(name )?({names.PERSON}|{names.CARD})$")
+    is_another = column.called(f"{names.PAYEE}|{names.CODE}|age|count|since|brand|network") or (
+        column.called(f"{names.SHARED}|{names.DEVICE}|{names.ADDRESS}") and not (person or card)
+    )
+    is_named_so = (person or card) and (named or is_whole_name or len(column.present) > 20)
+    could_be = not id_is_a_persons and (named or column.numbers is None) and len(column.present) > 50
+    able = is_code and not is_another and (is_named_so or (could_be and column.uniqueness < 0.5))
+    if column.holds_words and column.called(names.ADDRESS):
+        able = False
+    usable = column.filled > 0.8 or not is_named_so
+    return (
+        bool(able),
+        is_named_so,
+        column.uniqueness < 1,
+        usable,
+        not _as_own_card(column)[0],
+        named,
+        person,
         column.uniqueness,
     )
 
 
-def _as_amount(column: ColumnSample) -> tuple[object, ...]:
-    named = column.called(names.AMOUNT), column.called(names.MONEY)
-    able = named[0] or (column.numbers is not None and (named[1] or not column.whole))
-    return able, *named, column.numbers is not None, None not in column.values
-
-
-def _as_id(column: ColumnSample) -> tuple[object, ...]:
-    able = column.uniqueness > 0.9 and (column.whole or column.numbers is None) and not _is_secret(column)
-    return (
-        able,
-        not column.called(f"{names.PERSON}|{names.SHARED}"),
-        column.called(names.ID),
-        column.called(names.EVENT),
-    )
-
-
-def _as_client(column: ColumnSample) -> tuple[object, ...]:
-    able = column.present and (column.whole or column.numbers is None) and not column.name.startswith(SINCE)
-    person, card = column.called(names.PERSON), column.called(names.CARD) or _is_secret(column)
-    named = column.called(names.ID) or _is_secret(column)
-    return bool(able), (person or card) and named, person and named, person or card, named, column.uniqueness
+def _as_own_card(column: ColumnSample) -> tuple[object, ...]:
+    """A card's number within its user, which tells nobody by itself."""
+    named = column.called(f"^({names.CARD})( (index|idx|seq\\w*|{names.ID}))?$")
+    return (named and column.whole and all(len(value) <= 2 for value in column.present),)
 
 
 def _is_link(column: ColumnSample) -> bool:
@@ -208,17 +263,32 @@ def _is_prose(column: ColumnSample) -> bool:
 def _is_secret(column: ColumnSample) -> bool:
     named = column.called(names.SECRET) and len(column.present) > 2
     hashed = bool(column.present) and all(is_concealed(str(value)) for value in column.present[:20])
-    return named or hashed or column.holds_cards or column.holds_emails
+    is_address = column.called(names.ADDRESS) and column.holds_words and len(column.present) > 10
+    return named or hashed or column.holds_cards or column.holds_emails or is_address
+
+
+def _is_personal(column: ColumnSample) -> bool:
+    if column.called(names.PAYEE) or len(column.present) <= 5:
+        return False
+    is_name = column.called(names.OWN_NAME) or (
+        column.called(names.PERSON)
+        and column.holds_words
+        and column.uniqueness > 0.01
+        and not column.called(f"{names.CODE}|{names.ADDRESS}|agent|city|state|segment")
+    )
+    return column.called(names.NEVER_KEPT) or (is_name and column.numbers is None)
 
 
 def _unfit(column: ColumnSample, seconds: Doubles | None, label: ColumnSample | None) -> str | None:
     """Why the model must not learn from the column, if so."""
     if column.nested:
         return "holds lists"
-    if column.called(names.NEVER_KEPT) and len(column.present) > 5:
+    if _is_personal(column):
         return "personal"
-    if label and label.numbers is not None and _tells(column, label.numbers):
-        return "gives the label away"
+    if label and (labels := label.read(flag_of)) is not None and _tells(column, labels):
+        return LEAK
+    if column.called(names.OUTCOME) and not column.called(names.EARLIER):
+        return "seems to be known only after the payment"
     if column.dates is not None or _is_epoch_date(column):
         return _DATE
     if column.mostly_dates:
@@ -252,15 +322,6 @@ def _tells(column: ColumnSample, labels: Doubles) -> bool:
         return LeakTest(labels).by_size(column.numbers)
     missing = np.array([value is None for value in column.values])
     return LeakTest(labels).by_category(np.where(missing[column.codes], 0, column.codes + 1))
-
-
-def _time_format(time: ColumnSample) -> TimeFormat:
-    if time.numbers is None:
-        return "datetime"
-    if like_serial_dates(time.numbers):
-        return "spreadsheet"
-    latest = np.nanmax(time.numbers)
-    return "epoch_ms" if latest > 1e11 else "epoch" if latest > 5e8 else "seconds"
 
 
 def _array(columns: Iterable[ColumnSample]) -> str:

@@ -1,20 +1,20 @@
 """What a table's first rows tell about each of its columns."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from features.dates import Dates
 from features.errors import BadInput
 from features.expressions.functions import network
 from features.rows import Doubles, Integers
 from features.values import LONG, Rounded, lost_digits
-from ingest.conversions import read_date
 from ingest.files.cells import Cells
-from ingest.files.notations import any_number
 from ingest.files.table import Table
+from ingest.notations import any_number
 
 _CELLS = 2_000_000
 _NESTED = "[a list]"
@@ -26,6 +26,7 @@ class ColumnSample:
     codes: Integers
     """Each row's place in `values`."""
     values: list[str | None]
+    notation: Dates
 
     def called(self, pattern: str) -> bool:
         """Whether words of the name match, where "txAmount" and "TX_AMOUNT" are "tx amount"."""
@@ -40,6 +41,11 @@ class ColumnSample:
     def uniqueness(self) -> float:
         """1 where each row has a value of its own."""
         return len(self.present) / len(self.codes)
+
+    @property
+    def filled(self) -> float:
+        """The share of the rows that have a value."""
+        return 1 - float((self.codes == self.values.index(None)).mean()) if None in self.values else 1.0
 
     @property
     def nested(self) -> bool:
@@ -58,15 +64,17 @@ class ColumnSample:
 
     @cached_property
     def numbers(self) -> Doubles | None:
-        return self._read(any_number)
+        return self.read(any_number)
 
     @cached_property
     def dates(self) -> Doubles | None:
-        return self._read(read_date) if self.numbers is None else None
+        return self.read(self.notation.read) if self.numbers is None else None
 
     @property
     def mostly_dates(self) -> bool:
-        return self.numbers is None and self.mostly(re.compile(r"\d{4}-\d\d-\d\d([ T]\d|$)").match)
+        return self.numbers is None and self.mostly(
+            re.compile(r"\d{1,4}([-/.])\d\d?\1\d{1,4}([ T]\d|$)").match
+        )
 
     @property
     def whole(self) -> bool:
@@ -84,6 +92,11 @@ class ColumnSample:
     def holds_emails(self) -> bool:
         return self.mostly(re.compile(r"[^@\s]+@[^@\s]+").fullmatch)
 
+    @property
+    def holds_words(self) -> bool:
+        """As a name or a street does, and an id does not."""
+        return self.mostly(re.compile(r"[^\W\d]{2}.* \w|\w .*[^\W\d]{2}").search)
+
     @cached_property
     def holds_ips(self) -> bool:
         return self.mostly(lambda text: not text.isdigit() and network(text))
@@ -94,7 +107,7 @@ class ColumnSample:
         pairs = np.unique(other.codes[known] * len(self.values) + self.codes[known])
         return float((np.bincount(pairs // len(self.values)) > 1).sum() / len(other.values))
 
-    def _read(self, read: Callable[[object], float]) -> Doubles | None:
+    def read(self, read: Callable[[object], float]) -> Doubles | None:
         try:
             return np.array(list(map(read, self.values)), np.float64)[self.codes]
         except ValueError:
@@ -108,15 +121,15 @@ def _is_card(text: str) -> bool:
     return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
 
 
-def sample(table: Table) -> list[ColumnSample]:
+def sample(table: Table, names: Sequence[str]) -> list[ColumnSample]:
     parts: list[Cells] = []
-    for cells in table.read(table.places) if table.places else ():
+    for cells in table.read(names) if names else ():
         parts.append(cells)
         if sum(part.count for part in parts) * len(table.places) >= _CELLS:
             break
     if not parts:
         raise BadInput(f"{table.name} has a header but no rows.")
-    return [_column(name, parts) for name in table.places]
+    return [_column(name, parts) for name in names]
 
 
 def _column(name: str, parts: list[Cells]) -> ColumnSample:
@@ -133,4 +146,4 @@ def _column(name: str, parts: list[Cells]) -> ColumnSample:
     for cells in parts:
         codes, texts = cells.distinct(name, text)
         pieces.append(np.array([places.setdefault(found, len(places)) for found in texts])[codes])
-    return ColumnSample(name, np.concatenate(pieces), list(places))
+    return ColumnSample(name, np.concatenate(pieces), list(places), parts[0].clock.dates)

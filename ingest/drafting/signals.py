@@ -74,7 +74,7 @@ class _Draft:
 def draft_signals(
     time: ColumnSample,
     amount: ColumnSample,
-    client: ColumnSample,
+    client: ColumnSample | None,
     links: Columns,
     inputs: Columns,
     dates: Columns,
@@ -83,7 +83,11 @@ def draft_signals(
 ) -> tuple[str, list[Starter]]:
     """The two tables, and rules that would read them."""
     draft, paid = _Draft(taken), in_sql(amount.name)
-    _derive_from_columns(draft, time, paid, [client, *links], inputs, [d for d in dates if d not in secret])
+    columns = [*filter(None, [client]), *links]
+    _derive_from_columns(draft, time, paid, columns, inputs, [d for d in dates if d not in secret])
+    if not client:
+        _with_no_payer(draft, links)
+        return draft.text(), draft.starters
     card = next((own for own in (client, *links) if _is_card(own)), client)
     payer = _Key(card.name, _noun(card))
     is_odd = draft.derive(
@@ -130,6 +134,18 @@ def draft_signals(
     countries = [_Key(column.name, _noun(column)) for column in inputs if column.called(names.COUNTRY)]
     _novelty(draft, [key for key in personal if not key.is_fleeting] + countries[:1], payer)
     return draft.text(), sorted(draft.starters, key=lambda own: (own.at_hub, own.action != "decline"))
+
+
+def _with_no_payer(draft: _Draft, links: Columns) -> None:
+    """Every payment is then a stranger's, so plain counts stand for those of new payers."""
+    for column in links[:_MOST_KEYS]:
+        by, noun = [column.name], _noun(column)
+        hourly = draft.signal(f"payments_on_{noun}_1h", "a burst of payments", by, count="*", within="1h")
+        draft.signal(f"uses_of_{noun}", f"1 for a {noun} that was never seen", by, count="*")
+        draft.signal(f"{noun}_idle", "seconds since it was last seen", by, since="latest")
+        if not column.called(names.PAYEE):
+            why = f"One {noun} pays again and again."
+            draft.starters.append(Starter(f"burst on one {noun}", why, hourly, plural(noun)))
 
 
 def _is_card(column: ColumnSample) -> bool:

@@ -4,18 +4,19 @@ import json
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from features.errors import BadInput
+from features.clock import Clock
+from features.errors import BadColumns, BadInput
 from features.profile import Profile
 from features.rows import Doubles, Floats, Integers, Mask
 from features.values import LARGEST, LONG, MAX_TEXT, Code, exact_code, flag_of, number_of, short_text, text_of
-from ingest.files.notations import DecimalMark, any_number, mark_among, plain_date, plain_number, plain_text
+from ingest.notations import DecimalMark, any_number, mark_among, plain_number, plain_text, without_unit
 
 Column = Any
 """An Arrow array, or a list where the values may differ in type."""
@@ -47,6 +48,8 @@ class Cells:
     """A row's place for people: "sales.csv line 812"."""
     mark: DecimalMark = "."
     secret: Sequence[str] = ()
+    clock: Clock = field(default_factory=lambda: Clock("datetime"))
+    """The profile's, with the order of day and month that the table shows."""
     lenient: bool = False
     """Whether `distinct` takes a wrong value for a missing one."""
 
@@ -56,7 +59,7 @@ class Cells:
         shown = json.dumps(value, ensure_ascii=False, default=str)
         shown = shown if len(shown) <= 60 else f"{shown[:57]}..."
         shown = "empty" if value is None else "not valid" if name in self.secret else shown
-        return BadInput(f"{self.where(row)}: {name} is {shown}, {cause}.")
+        return BadColumns(f"{self.where(row)}: {name} is {shown}, {cause}.", name)
 
     def distinct[T](self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
         """Each row's place in a list of meanings. `read` runs once for each distinct value."""
@@ -83,8 +86,9 @@ class Cells:
     def text(self, value: object) -> str | None:
         return text_of(plain_text(value, self.mark))
 
-    def number(self, value: object) -> float:
-        return number_of(plain_number(value, self.mark))
+    def values(self, name: str) -> list[object]:
+        """The distinct ones, as they are written."""
+        return self.distinct(name, lambda value: value)[1]
 
     def numbers(self, name: str) -> Doubles:
         if (numbers := self._plain_numbers(name)) is not None:
@@ -96,7 +100,7 @@ class Cells:
         return self._distinct_numbers(name, exact_code)
 
     def _distinct_numbers[T](self, name: str, read: Callable[[object], T]) -> tuple[Integers, list[T]]:
-        mark = mark_among(self.distinct(name, lambda value: value)[1], self.mark)
+        mark = mark_among(self.values(name), self.mark)
         return self.distinct(name, lambda value: read(plain_number(value, mark)))
 
     def _plain_numbers(self, name: str) -> Doubles | None:
@@ -171,11 +175,11 @@ class Cells:
 
     def times(self, name: str, profile: Profile) -> Doubles:
         """Seconds on the profile's clock. Only a transaction's own time may not be missing."""
-        if profile.time_format == "datetime":
-            codes, meanings = self.distinct(name, lambda value: profile.clock.read(plain_date(value)))
-            times = np.array(meanings, np.float64)[codes]
+        if self.clock.format != "datetime" and not (self.clock.dated and self.is_wordy(name)):
+            times = self.clock.seconds(self.numbers(name))
         else:
-            times = profile.clock.seconds(self.numbers(name))
+            codes, meanings = self.distinct(name, lambda value: self.clock.read(plain_text(value, self.mark)))
+            times = np.array(meanings, np.float64)[codes]
         if name == profile.time:
             self.refuse(np.isnan(times), name, "but every transaction needs a time")
         earliest, latest = profile.times
@@ -189,6 +193,11 @@ class Cells:
         self.refuse(np.isnan(amounts), name, "but every transaction needs an amount")
         return amounts
 
+    def units(self, name: str) -> set[str]:
+        """The currency signs that are written with a column's numbers."""
+        written = self.values(name) if self._plain_numbers(name) is None else ()
+        return {unit for value in written if (unit := without_unit(str(value).strip())[1])}
+
     def labels(self, name: str) -> Floats:
         if name not in self.columns:
             return np.full(self.count, np.nan, np.float32)
@@ -197,9 +206,8 @@ class Cells:
 
     def _label(self, value: object) -> float:
         with suppress(ValueError):
-            if (label := self.number(value)) in (0, 1) or math.isnan(label):
-                return label
-        raise ValueError("expected 1 for fraud or 0")
+            return flag_of(plain_number(value, self.mark))
+        raise ValueError("expected 1 for fraud or 0, or yes or no")
 
     def flags(self, name: str) -> Mask:
         """Where an optional column says true."""

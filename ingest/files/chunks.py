@@ -49,7 +49,7 @@ def rows_of(cells: Cells, profile: Profile, schema: Schema, time: Doubles, amoun
         if name in cells.columns and name != schema.field(name):
             tokens[:, at] = column(name, Tokens(vocabulary))
         elif schema.field(name) in cells.columns:
-            lookup = Tokens(vocabulary, conversion(profile, schema, name))
+            lookup = Tokens(vocabulary, conversion(profile, cells.clock, schema, name))
             tokens[:, at] = column(schema.field(name), lookup, name in schema.optional)
     matrix, long = cells.matrix(schema.numbers, schema.exact, schema.optional)
     long_codes, lookup = {}, Tokens(vocabulary)

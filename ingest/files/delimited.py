@@ -16,12 +16,13 @@ from features.errors import BadInput
 from features.values import MISSING
 from ingest.files.cells import Cells
 from ingest.files.locations import Location
-from ingest.files.notations import DecimalMark, mark_of
+from ingest.notations import DecimalMark, mark_of
 
 BLOCK = 4 << 20
 LONGEST_ROW = 16 << 20
 _HEAD = 1 << 20
 _DELIMITERS = ";\t|,"
+_NOT_UTF8 = 'is not UTF-8 text. Save it as UTF-8, or set encoding in the profile: "cp1252" or "utf-16", say.'
 
 
 def blocks(location: Location, whole: Callable[[bytes], int], skip: int = 0) -> Iterator[tuple[int, bytes]]:
@@ -56,7 +57,7 @@ def decoded(location: Location, offset: int, data: bytes) -> str:
         return data.decode()
     except UnicodeDecodeError as error:
         where = place(location, offset + error.start)
-        raise BadInput(f"{where} is not UTF-8 text. Save the file as UTF-8.") from None
+        raise BadInput(f"{where} {_NOT_UTF8}") from None
 
 
 class Delimited:
@@ -68,10 +69,12 @@ class Delimited:
             head = stream.read(_HEAD)
         if len(head) == _HEAD:
             head = head[: _last_line_end(head, len(head))]
+            if not head:
+                raise BadInput(f"{location.name} line 1 is longer than {_HEAD >> 20} MB, so it is no header.")
         mark = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
         text = decoded(location, mark, head[mark:])
         if "\0" in text[:4]:
-            raise BadInput(f"{location.name} is not UTF-8 text. Save it as CSV (UTF-8).")
+            raise BadInput(f"{location.name} {_NOT_UTF8}")
         lines = io.StringIO(text, newline="").readlines()
         self._delimiter, header, used = _find_header(location, lines, known)
         self._start = mark + len("".join(lines[:used]).encode())

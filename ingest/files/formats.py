@@ -3,6 +3,7 @@
 import codecs
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -15,6 +16,9 @@ from ingest.files.delimited import Delimited, blocks, decoded, place
 from ingest.files.locations import Location
 from ingest.spellings import flattened
 
+LARGEST_ARRAY = 512 << 20
+"""Bytes of a JSON array, which is held whole."""
+
 
 class Format(Protocol):
     name: str
@@ -25,14 +29,17 @@ class Format(Protocol):
         """The columns at these places of the header, under these names."""
 
 
-def open_format(location: Location, known: Callable[[str], bool]) -> Format:
+def open_format(location: Location, known: Callable[[str], bool], encoding: str | None = None) -> Format:
+    """The encoding is that of delimited text. JSON, Parquet and workbooks have their own."""
     with location.open() as stream:
         start = stream.read(4096).removeprefix(codecs.BOM_UTF8).lstrip()
     if start.startswith(b"PAR1"):
         return Parquet(location)
     if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
-        raise BadInput(f"{location.name} is one JSON array. Save it as JSON Lines: one object on each line.")
-    return JsonLines(location) if start.startswith(b"{") else Delimited(location, known)
+        return JsonArray(location)
+    if start.startswith(b"{"):
+        return JsonLines(location)
+    return Delimited(replace(location, encoding=encoding), known)
 
 
 class Parquet:
@@ -113,6 +120,33 @@ class JsonLines:
 
     def _where(self, offset: int, lines: list[int], row: int) -> str:
         return place(self.location, offset, lines[row])
+
+
+class JsonArray(JsonLines):
+    def __init__(self, location: Location) -> None:
+        with location.open() as stream:
+            content = stream.read(LARGEST_ARRAY + 1)
+        if len(content) > LARGEST_ARRAY:
+            raise BadInput(
+                f"{location.name} is one JSON array of over {LARGEST_ARRAY >> 20} MB. Use JSON Lines."
+            )
+        try:
+            self._objects = [
+                dict(flattened(own)) for own in json.loads(decoded(location, 0, content).lstrip("\ufeff"))
+            ]
+        except (ValueError, RecursionError) as error:
+            raise BadInput(f"{location.name} is not whole JSON, and may be cut short: {error}.") from None
+        except AttributeError:
+            raise BadInput(f"{location.name} is a JSON array of other things than objects.") from None
+        super().__init__(location)
+
+    def _blocks(self) -> Iterator[tuple[int, list[int], list[dict[str, Any]]]]:
+        return (
+            (start, [], self._objects[start : start + 8192]) for start in range(0, len(self._objects), 8192)
+        )
+
+    def _where(self, offset: int, lines: list[int], row: int) -> str:
+        return f"{self.name} item {offset + row + 1}"
 
 
 def _object(line: str) -> dict[str, Any]:

@@ -1,10 +1,12 @@
-"""Where a table's bytes are: in a file, compressed or not, in a zip, or among the files of a folder."""
+"""Where a table's bytes are: in a file, compressed or not, a zip, a workbook, or the files of a folder."""
 
+import glob
+import io
 import lzma
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,11 +15,20 @@ from typing import IO
 import pyarrow as pa
 
 from features.errors import BadInput
+from ingest.files.workbooks import sheets
+from ingest.spellings import natural
+
+Files = Path | Sequence[Path]
+"""What a FILE names, or several that make one table."""
 
 _CODECS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4"}
 _XZ = b"\xfd7zXZ"
 _ZIP = b"PK\x03\x04"
-_TABLE = re.compile(r"[^.].*\.(csv|tsv|txt|parquet|pq|jsonl|ndjson|json)(\.(gz|bz2|xz|zst|lz4|zip))?", re.I)
+_OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
+_PACKING = r"(\.(gz|bz2|xz|zst|lz4|zip))?"
+_TABLE = re.compile(rf"[^._~].*\.(csv|tsv|txt|parquet|pq|jsonl|ndjson|json|xls[xmb]?|ods){_PACKING}", re.I)
+_PART = re.compile(rf"(part|data)?[-_]?\d[\w-]*{_PACKING}|\w+=.*")
+"""A warehouse's file with no ending, or its folder for one month or one value of a column."""
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowInvalid)
 
 
@@ -25,7 +36,8 @@ _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa
 class Location:
     path: Path
     member: str | None = None
-    """The file's name inside the zip at `path`."""
+    """The file's name inside the zip at `path`, or the sheet's in the workbook."""
+    encoding: str | None = None
 
     @property
     def name(self) -> str:
@@ -36,6 +48,9 @@ class Location:
         """The bytes, decompressed. Whatever goes wrong in reading them raises BadInput."""
         with _explained(self.name), ExitStack() as stack:
             stream: IO[bytes]
+            if self.member and _is_workbook(self.path):
+                yield io.BytesIO(sheets(self.path)[self.member])
+                return
             if self.member:
                 archive = stack.enter_context(zipfile.ZipFile(self.path))
                 try:
@@ -50,49 +65,90 @@ class Location:
                 stream = stack.enter_context(lzma.open(stream))
             elif codec := next((name for magic, name in _CODECS.items() if start.startswith(magic)), None):
                 stream = stack.enter_context(pa.CompressedInputStream(stream, codec))
-            yield stream
+            yield (
+                pa.transcoding_input_stream(pa.input_stream(stream, None), self.encoding, "utf-8")
+                if self.encoding
+                else stream
+            )
 
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
+    except UnicodeError as error:
+        raise BadInput(f"{name} is not in the encoding that the profile states: {error}.") from None
     except _DAMAGE as error:
         if reason := getattr(error, "strerror", None):
             raise BadInput(f"{name}: {reason}.") from None
         raise BadInput(f"{name} is cut short or damaged ({error}). Fetch or export it again.") from None
 
 
-def find(path: Path, kind: str = "transaction") -> tuple[Location, Location | None]:
-    """The table of this kind that `path` names or holds and, in a zip or folder, the identities beside it."""
+@dataclass(frozen=True)
+class Found:
+    """One table, in one or more parts."""
+
+    name: str
+    parts: list[Location]
+
+
+def paths_of(files: Files) -> list[Path]:
+    return [files] if isinstance(files, Path) else list(files)
+
+
+def find(files: Files, kind: str = "transaction") -> tuple[Found, Found | None]:
+    """The table of this kind that the paths name or hold and, in a zip or folder, its identities."""
+    paths = [match for path in paths_of(files) for match in _matches(path)]
+    found = [_find(path, kind) for path in paths]
+    parts, twins = ([location for own in found for location in own[at]] for at in (0, 1))
+    name = str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
+    seen: dict[tuple[Path, str], Location] = {}
+    for part in parts:
+        # With no ids, nothing else would show that a table is there twice.
+        if (first := seen.setdefault((Path(part.name).resolve().parent, _stem(part)), part)) is not part:
+            raise BadInput(f"{first.name} and {part.name} look like one table twice. Name one of them.")
+    return Found(name, parts), Found(name, twins) if twins else None
+
+
+def _matches(path: Path) -> list[Path]:
+    """A shell expands no pattern that stands in quotes, as that of an option must."""
+    return [path] if path.exists() else list(map(Path, sorted(glob.glob(str(path))))) or [path]  # noqa: PTH207
+
+
+def _find(path: Path, kind: str) -> tuple[list[Location], list[Location]]:
     with _explained(str(path)):
         if archive := next((parent for parent in path.parents if parent.is_file()), None):
             held = _members(archive)
-            chosen = [
-                location for location in held if path.relative_to(archive).as_posix() == location.member
-            ]
+            chosen = [own for own in held if path.relative_to(archive).as_posix() == own.member]
             if not chosen:
                 raise BadInput(f"{archive} does not hold {path.relative_to(archive)}.{_listing(held)}")
         elif path.is_dir():
-            held = [Location(file) for file in sorted(path.iterdir()) if _TABLE.fullmatch(file.name)]
-            chosen = _choose(held, kind)
+            chosen = _choose(held := list(map(Location, _files_in(path))), kind)
         elif path.exists() and not path.is_file():
             raise BadInput(f"{path} is a pipe or a device. Save it as a file, since it is read twice.")
-        elif _is_zip(path):
-            held = _members(path)
-            chosen = _choose(held, kind)
+        elif _starts(path, _ZIP, _OLD_WORKBOOK):
+            chosen = _choose(held := _members(path), kind)
         else:
-            return Location(path), None
-        if len(chosen) != 1:
-            cause = f"holds no single {kind} table"
-            advice = f" Name one, as in {chosen[0].name}." if chosen else ""
-            raise BadInput(f"{path} {cause}.{_listing(held)}{advice}")
-        twin = re.sub("transaction(s?)", lambda m: "identities" if m[1] else "identity", _stem(chosen[0]))
-        twins = [location for location in held if _stem(location) == twin != _stem(chosen[0])]
-        twins = [location for location in twins if location.member or location.path.stat().st_size]
-        if len(twins) > 1:
-            twins = [location for location in twins if _place(location) == _place(chosen[0])] or twins
-        return _unzipped(chosen[0]), _unzipped(twins[0]) if twins else None
+            return [Location(path)], []
+        if not chosen:
+            raise BadInput(f"{path} holds no {kind} table.{_listing(held)}")
+        stems = {_stem(own) for own in chosen}
+        twin_stems = {
+            re.sub("transaction(s?)", lambda m: "identities" if m[1] else "identity", own) for own in stems
+        }
+        twins = [own for own in held if _stem(own) in twin_stems - stems and not _is_empty(own)]
+        twins = [own for own in twins if _place(own) in map(_place, chosen)] or twins[:1]
+        filled = [own for own in chosen if not _is_empty(own)] or chosen[:1]
+        return _unpacked(filled, kind), _unpacked(twins, "identity")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """Those of a folder within count only where a warehouse has named it."""
+    for path in sorted(folder.iterdir(), key=lambda own: natural(own.name)):
+        if path.is_dir() and _PART.fullmatch(path.name):
+            yield from _files_in(path)
+        elif path.is_file() and (_TABLE.fullmatch(path.name) or _PART.fullmatch(path.name)):
+            yield path
 
 
 def _choose(held: list[Location], kind: str) -> list[Location]:
@@ -100,23 +156,34 @@ def _choose(held: list[Location], kind: str) -> list[Location]:
     return [location for location in fitting if _stem(location).startswith("train")] or fitting
 
 
-def _unzipped(location: Location) -> Location:
-    """Kaggle zips each file that is downloaded alone."""
-    return location if location.member else find(location.path)[0]
+def _unpacked(locations: list[Location], kind: str) -> list[Location]:
+    """A folder may hold workbooks, and Kaggle zips each file that is downloaded alone."""
+    return [part for own in locations for part in ([own] if own.member else _find(own.path, kind)[0])]
 
 
-def _is_zip(path: Path) -> bool:
+def _is_empty(location: Location) -> bool:
+    return not location.member and not location.path.stat().st_size
+
+
+def _starts(path: Path, *beginnings: bytes) -> bool:
     with path.open("rb") as stream:
-        return stream.read(len(_ZIP)) == _ZIP
+        return stream.read(8).startswith(beginnings)
+
+
+def _is_workbook(path: Path) -> bool:
+    if not _starts(path, _ZIP):
+        return _starts(path, _OLD_WORKBOOK)
+    with zipfile.ZipFile(path) as archive:
+        return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
 
 
 def _members(path: Path) -> list[Location]:
-    if not _is_zip(path):
-        raise BadInput(f"{path} is a file, not a folder or a zip.")
+    if _is_workbook(path):
+        return [Location(path, name) for name in sheets(path)]
+    if not _starts(path, _ZIP):
+        raise BadInput(f"{path} is a file, not a folder, a zip or a workbook.")
     with zipfile.ZipFile(path) as archive:
-        names = sorted(archive.namelist())
-    if "xl/workbook.xml" in names or "content.xml" in names:
-        raise BadInput(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
+        names = sorted(archive.namelist(), key=natural)
     # pandas names a zip's only member after the zip, so it may have no ending.
     tables = [name for name in names if len(names) == 1 or _TABLE.fullmatch(PurePosixPath(name).name)]
     return [Location(path, name) for name in tables]
@@ -133,4 +200,4 @@ def _place(location: Location) -> tuple[PurePosixPath, list[str]]:
 
 def _listing(held: list[Location]) -> str:
     names = ", ".join(location.member or location.path.name for location in held[:10])
-    return f" It holds {names}." if held else " It holds no CSV, TSV, Parquet or JSON Lines file."
+    return f" It holds {names}." if held else " It holds no CSV, Parquet or JSON file, and no workbook."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from features.profile import Profile
 from ingest.archive.address import archive_at
 from ingest.files.formats import Format
-from ingest.files.locations import Location, find
+from ingest.files.locations import Files, Found, find, paths_of
 
 if TYPE_CHECKING:
     from ingest.archive.past import Past
@@ -15,22 +15,23 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Sources:
-    transactions: Location | Format
-    identities: Location | Format | None
+    transactions: Found | Format
+    identities: Found | Format | None
     archive: Past | None = None
 
 
-def open_archive(path: Path, profile: Profile | None = None) -> Past | None:
-    if not (address := archive_at(path)):
+def open_archive(files: Files, profile: Profile | None = None) -> Past | None:
+    first, *others = paths_of(files)
+    if others or not (address := archive_at(first)):
         return None
     from ingest.archive.past import Past  # Few commands need Delta Lake.
 
     return Past(address, profile)
 
 
-def find_sources(path: Path, identity: Path | None, profile: Profile | None = None) -> Sources:
-    if past := open_archive(path, profile):
+def find_sources(files: Files, identity: Path | None, profile: Profile | None = None) -> Sources:
+    if past := open_archive(files, profile):
         beside = past.identities() if past.profile.identity else None
         return Sources(past.transactions(), find(identity, "identity")[0] if identity else beside, past)
-    location, twin = find(path)
-    return Sources(location, find(identity, "identity")[0] if identity else twin)
+    transactions, twin = find(files)
+    return Sources(transactions, find(identity, "identity")[0] if identity else twin)

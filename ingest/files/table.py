@@ -1,38 +1,44 @@
 """A table of any format, with its columns under the names that a profile or a bundle gives them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from features.clock import Clock
+from features.dates import order_among, short_dates
 from features.errors import BadInput
 from features.rows import Integers
-from ingest.files.cells import Cells
+from ingest.files.cells import Cells, Column
 from ingest.files.formats import Format, open_format
-from ingest.files.locations import Location
-from ingest.spellings import fold
+from ingest.files.locations import Found
+from ingest.files.parts import Parts
+from ingest.spellings import fold, joined
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|__index_level_\d+__")
 _ROW_NUMBERS = ("index", "level_0", "X")
 """What pandas and R call row numbers that were once made a column."""
 
 
-def natural(name: str) -> tuple[list[str], str]:
-    """A sort key that puts V2 before V10, in any spelling."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", fold(name))], name
-
-
 class Table:
     def __init__(
-        self, source: Location | Format, names: Sequence[str] = (), secret: Sequence[str] = ()
+        self,
+        source: Found | Format,
+        names: Sequence[str] = (),
+        secret: Sequence[str] = (),
+        encoding: str | None = None,
     ) -> None:
         folded = set(map(fold, names))
-        self.name = source.name
-        self._secret = secret
-        self._format = (
-            open_format(source, lambda cell: fold(cell) in folded) if isinstance(source, Location) else source
-        )
+        if isinstance(source, Found):
+            parts = [open_format(own, lambda cell: fold(cell) in folded, encoding) for own in source.parts]
+            source = Parts(source.name, parts) if parts[1:] else parts[0]
+        self.name, self._format, self._secret = source.name, source, secret
+        self.clock = Clock("datetime")
+        self._made: dict[str, tuple[Sequence[str], Callable[[Cells, int], Column]]] = {}
+        """Columns that the file lacks: what each is made of, and how, given the count of rows before."""
         # Where no known name is in it, what was taken for the header may be a row, with a secret.
         self._quotable = not secret or not folded.isdisjoint(map(fold, self._format.header))
         self._spelled: set[str] = set()
@@ -47,7 +53,39 @@ class Table:
         self.spell(names)
 
     def __contains__(self, name: str) -> bool:
-        return name in self.places
+        return name in self.places or name in self._made
+
+    def number_rows(self, name: str, prefix: str) -> None:
+        """Adds a column that counts the rows from 1."""
+
+        def numbers(cells: Cells, before: int) -> Column:
+            texts = pa.arange(before + 1, before + 1 + cells.count).cast(pa.string())
+            return pc.binary_join_element_wise(prefix, texts, "")
+
+        self._made[name] = list(self.places)[:1], numbers
+
+    def join_columns(self, name: str, parts: Sequence[str]) -> None:
+        """Adds a column that holds a time's parts."""
+
+        def join(cells: Cells, _: int) -> Column:
+            columns = (cells.distinct(part, cells.text) for part in parts)
+            return list(map(joined, zip(*(np.array(own, object)[at] for at, own in columns), strict=True)))
+
+        self.need(parts, "The profile's time_columns names it.")
+        self._made[name] = parts, join
+
+    def set_clock(self, clock: Clock, columns: Iterable[str]) -> None:
+        """Unless it has an order of day and month, the dates of these columns may show one."""
+        self.clock, dates = clock, set[tuple[str, ...]]()
+        columns = [name for name in columns if name in self]
+        for cells in self.read(columns) if columns and not clock.dates.order else ():
+            dates.update(*(short_dates(cells.values(name)) for name in columns))
+            # Dates of two-digit years show only as a whole whether the year comes first.
+            year_is_last = any(int(last) > 31 or int(middle) > 12 for _, middle, last in dates)
+            if not dates or (year_is_last and order_among(dates)):
+                break
+        if dates:
+            self.clock = replace(clock, dates=replace(clock.dates, order=order_among(dates)))
 
     def spell(self, names: Iterable[str]) -> None:
         """From now on, call each column that is one of these names in another spelling by that name."""
@@ -65,15 +103,21 @@ class Table:
                 self._spelled.add(name)
 
     def need(self, names: Iterable[str], reason: str) -> None:
-        if lacking := [name for name in names if name not in self.places]:
+        if lacking := [name for name in names if name not in self]:
             has = f"Its columns are {listed(list(self.places))}." if self._quotable else "Has it a header?"
             raise BadInput(f"{self.name} has no column {listed(lacking)}. {reason} {has}")
 
     def read(self, texts: Iterable[str], numbers: Iterable[str] = ()) -> Iterator[Cells]:
-        """Those of these columns that the table has. The first of `texts` must be one."""
+        """Those of these columns that the table has. One of `texts` must be."""
+        texts, done = list(texts), 0
+        made = {name: self._made[name] for name in texts if name in self._made}
+        texts += [part for parts, _ in made.values() for part in parts]
         exact = {name: self.places[name] for name in texts if name in self.places}
         rest = {name: self.places[name] for name in numbers if name in self.places and name not in exact}
-        return (replace(cells, secret=self._secret) for cells in self._format.read(exact, rest))
+        for cells in self._format.read(exact, rest):
+            columns = {name: make(cells, done) for name, (_, make) in made.items()}
+            yield replace(cells, columns={**cells.columns, **columns}, secret=self._secret, clock=self.clock)
+            done += cells.count
 
     def wordy(self, names: Sequence[str]) -> list[str]:
         """Those of these columns that hold text in their first rows, as against numbers with a slip."""

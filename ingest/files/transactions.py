@@ -1,4 +1,4 @@
-"""The one reader of users' files: transactions with their identities, and labels."""
+"""The one reader of users' files of transactions, with their identities."""
 
 import math
 import re
@@ -11,30 +11,38 @@ import numpy as np
 
 from features.clock import like_serial_dates
 from features.errors import BadInput
-from features.labels import LabelFeed, Report, add_report, in_force
-from features.profile import Profile, Schema
+from features.labels import LabelFeed, Report, in_force
+from features.profile import ROW_NUMBER, Profile, Schema
 from features.rows import Doubles, Integers, Mask, Rows, concatenate
+from ingest.currencies import NO_RATE, convert, currency_column, rate_of
 from ingest.files.cells import Cells
 from ingest.files.chunks import Chunk, ahead, in_order, rows_of, take_rows
 from ingest.files.formats import Format
-from ingest.files.locations import Location, find
-from ingest.files.sources import find_sources, open_archive
-from ingest.files.table import Table, hashed, listed, natural
-from ingest.messages.decoder import LABEL_FIELDS
+from ingest.files.locations import Files, Found
+from ingest.files.sources import find_sources
+from ingest.files.table import Table, hashed, listed
 from ingest.messages.outgoing import Outgoing, json_objects, partition_keys
+from ingest.spellings import natural
 
 
 class TransactionFile:
     """Opening reads every id and time, so a file that is cut short or repeats an id is refused at once."""
 
-    def __init__(self, path: Path, profile: Profile, identity: Path | None = None) -> None:
-        sources = find_sources(path, identity, profile)
-        self.name, self.archive = sources.transactions.name, sources.archive
+    def __init__(
+        self, files: Files, profile: Profile, identity: Path | None = None, prefix: str = ""
+    ) -> None:
+        """The prefix goes before row numbers that stand for ids, to keep them apart from another file's."""
+        sources = find_sources(files, identity, profile)
         self.notices: list[str] = []
         self.profile = profile
         self._table = self._open(sources.transactions)
         self._identities = self._open(sources.identities) if sources.identities else None
+        self.name, self.archive = self._table.name, sources.archive
+        if profile.id == ROW_NUMBER and ROW_NUMBER not in self._table:
+            self._table.number_rows(ROW_NUMBER, prefix)
         self._check_roles(identity is not None)
+        self._currency = profile.currency_column or currency_column(profile.amount, self._table.places)
+        self._currencies: set[str] = set()
         self.labelled = profile.label in self._table
         named = set(profile.named)
         wordy = self._table.wordy([name for name in self._table.places if name not in named])
@@ -46,6 +54,9 @@ class TransactionFile:
         self.times, self._ordered, self._hashes = self._survey()
         self.count = len(self.times)
         self._check_time_format()
+        # A model that was trained with the column has learnt from the amounts as they stand.
+        if self._currency not in profile.categorical:
+            self.check_one_currency()
         if self._identities:
             self._survey_identities(self._identities)
 
@@ -86,6 +97,17 @@ class TransactionFile:
         """Raises BadInput if an expression of the profile reads a name that is no column."""
         self.profile.definitions.check_columns([*self.columns, *self.profile.identity], self.name)
 
+    def check_one_currency(self) -> None:
+        """Raises BadInput if the amounts are in several, and the profile does not say what to do."""
+        if len(self._currencies) > 1:
+            column = self._currency or "currency"
+            raise BadInput(
+                f"{self.name} has amounts in {listed(sorted(self._currencies))}, which cannot be added or "
+                f'compared. In the profile, name the column that tells which (currency = "{column}") and '
+                "give the worth of each in one currency, as in rates = { EUR = 1, JPY = 0.006 }. "
+                "If the amounts are in one currency already, set currency = false."
+            )
+
     def labelled_by(self, feed: LabelFeed) -> LabelFeed:
         """For an archive, the feed with its reports. Its label column then goes by the feed's delay."""
         if not self.archive or feed.delay is None:
@@ -122,8 +144,13 @@ class TransactionFile:
         lacks: Mask = self._hashes.take(np.searchsorted(self._hashes, hashes), mode="clip") != hashes
         return lacks
 
-    def _open(self, source: Location | Format) -> Table:
-        table = Table(source, self.profile.named, self.profile.secret)
+    def _open(self, source: Found | Format) -> Table:
+        profile = self.profile
+        table = Table(source, profile.named, profile.secret, profile.encoding)
+        if profile.time not in table and profile.amount in table and profile.time_columns:
+            table.join_columns(profile.time, profile.time_columns)
+        dates = [*filter(profile.is_date, table.places), *[profile.time] * profile.clock.dated]
+        table.set_clock(profile.clock, dates)
         if self.profile.blocks:
             pattern = re.compile(self.profile.blocks)
             cases = ((name, name.upper(), name.lower()) for name in table.places)
@@ -143,6 +170,8 @@ class TransactionFile:
                 )
         advice = "For other names, draft a profile with `fraudline profile` and train with --profile."
         table.need([profile.id, profile.time, profile.amount], advice)
+        if len(profile.rates) > 1:
+            table.need([str(profile.currency)], "The profile takes each amount's currency from it.")
         if identities:
             identities.need([profile.id], "Identities are joined by it.")
             if identities_named and not any(name in identities for name in profile.identity):
@@ -153,7 +182,7 @@ class TransactionFile:
     def _check_time_format(self) -> None:
         """A spreadsheet's days, if read as seconds, make months pass in a minute."""
         profile, form = self.profile, self.profile.time_format
-        if profile.time_range or form in ("spreadsheet", "datetime"):
+        if profile.time_range or form not in ("seconds", "epoch", "epoch_ms"):
             return
         if not like_serial_dates(self.times[[0, -1]] / profile.clock.seconds(1.0)):
             return
@@ -171,11 +200,12 @@ class TransactionFile:
         """The sorted times, whether the file has them in that order, and the sorted hashes of its ids."""
         profile = self.profile
         id_parts, time_parts = [], []
-        for cells in ahead(self._table.read(_roles(profile))):
+        for cells in ahead(self._table.read([*_roles(profile), *filter(None, [self._currency])])):
             id_parts.append(hashed(cells.ids(profile.id)))
             time_parts.append(cells.times(profile.time, profile))
             cells.amounts(profile.amount)
             cells.labels(profile.label)
+            self._survey_currencies(cells)
         if not id_parts:
             raise BadInput(f"{self.name} has a header but no rows.")
         hashes, times = np.concatenate(id_parts), np.concatenate(time_parts)
@@ -184,6 +214,17 @@ class TransactionFile:
         times.sort()
         self._table.refuse_repeats(profile.id, hashes)
         return times, ordered, hashes
+
+    def _survey_currencies(self, cells: Cells) -> None:
+        profile, column = self.profile, self._currency or ""
+        unnamed = np.zeros(0, np.int64), list[str | None]()
+        places, codes = cells.distinct(column, cells.text) if column in cells.columns else unnamed
+        if profile.rates:
+            cells.refuse(
+                np.isnan(np.array([rate_of(profile, code) for code in codes]))[places], column, NO_RATE
+            )
+        elif profile.currency is None:
+            self._currencies |= {code.upper() for code in codes if code} or cells.units(profile.amount)
 
     def _survey_identities(self, table: Table) -> None:
         profile = self.profile
@@ -212,6 +253,7 @@ class TransactionFile:
         for cells in self._read(self._table, _roles(profile), schema):
             time, amount = cells.times(profile.time, profile), cells.amounts(profile.amount)
             rows = rows_of(cells, profile, schema, time, amount)
+            convert(profile, rows)
             if identities:
                 found = np.array([places.get(id_, -1) for id_ in rows.ids])
                 rows.join(np.flatnonzero(found >= 0), take_rows(identities, found[found >= 0]))
@@ -249,29 +291,3 @@ class TransactionFile:
 
 def _roles(profile: Profile) -> list[str]:
     return [profile.id, profile.time, profile.amount, profile.label]
-
-
-def read_labels(path: Path, profile: Profile) -> dict[str, list[Report]]:
-    """The reports on each id, from a table with the fields of the labels topic, or from an archive."""
-    if past := open_archive(path):
-        return past.reports
-    names = [profile.id, profile.label, *LABEL_FIELDS]
-    table = Table(find(path, "label")[0], names)
-    table.need(names[: 1 if "retracted" in table else 2], "A file of labels needs the id and the label.")
-    reports: dict[str, list[Report]] = {}
-    for cells in table.read(names):
-        retracted = cells.flags("retracted")
-        labels = np.where(retracted, 0, cells.labels(profile.label))
-        if np.isnan(labels).any():
-            table.need([profile.label], "Only a retraction can do without it.")
-        cells.refuse(np.isnan(labels), profile.label, "expected 1 for fraud or 0")
-        codes, sources = np.zeros(cells.count, np.int64), list[str | None]([None])
-        if "source" in table:
-            codes, sources = cells.distinct("source", cells.short_text)
-            sources = [source and source.lower() for source in sources]
-        times = cells.times("reported_at", profile) if "reported_at" in table else labels * np.nan
-        rows = zip(cells.ids(profile.id), labels, codes, times.tolist(), retracted.tolist(), strict=True)
-        for id_, label, code, time, taken_back in rows:
-            report = Report(bool(label), None if math.isnan(time) else time, sources[code], taken_back)
-            reports[id_] = add_report(reports.get(id_, ()), report)
-    return {id_: in_force(own) for id_, own in reports.items()}

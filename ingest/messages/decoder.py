@@ -14,12 +14,15 @@ import numpy as np
 from features.labels import Report
 from features.profile import Profile, Schema
 from features.rows import Rows, Tokens, blank_rows
-from features.values import LARGEST, LONG, Code, exact_code, flag_of, number_of, short_text, text_of
+from features.values import LARGEST, LONG, Code, exact_code, flag_of, short_text, text_of
 from ingest.conversions import conversion
+from ingest.currencies import NO_RATE, convert
 from ingest.messages.fields import Document, Fields, Rejected
 from ingest.messages.json_format import MAX_BYTES, parse, parse_quickly
 from ingest.messages.key_order import KeyOrder, Picked
-from ingest.spellings import Spellings
+from ingest.messages.unwrapping import Registry, Unwrapper
+from ingest.notations import read_number
+from ingest.spellings import Spellings, joined
 
 if TYPE_CHECKING:
     from ingest.messages.tabulating import Tabulator
@@ -39,30 +42,37 @@ class Decoded:
     """Each row's place among the messages."""
     rejects: dict[int, Rejected]
 
+    def without_rejects(self) -> Decoded:
+        good = [row for row, at in enumerate(self.kept) if at not in self.rejects]
+        return Decoded(self.rows.take(good), [self.kept[row] for row in good], self.rejects)
+
 
 class Decoder:
     """Reads the three input topics, with names in any spelling. Unknown fields are passed over."""
 
-    def __init__(self, profile: Profile, schema: Schema) -> None:
+    def __init__(self, profile: Profile, schema: Schema, registry: Registry | None = None) -> None:
         self.profile, self._fields = profile, Fields(profile)
+        self._unwrap = Unwrapper(profile, registry, takes_updates=True).one
         self._spellings = Spellings([profile.id, profile.label, *LABEL_FIELDS])
-        self.transactions = RowDecoder(profile, schema, has_payment=True).decode
-        self.identities = RowDecoder(profile, profile.identity_schema, has_payment=False).decode
+        self.transactions = RowDecoder(profile, schema, True, registry).decode
+        self.identities = RowDecoder(profile, profile.identity_schema, False, registry).decode
 
     def id_in(self, message: bytes | None) -> str:
         """That of a message of any input topic. Raises Rejected."""
-        document = _respelled(self._spellings, parse(message), message)
-        return self._fields.required(self.profile.id, document.get(self.profile.id), short_text)
+        return self._fields.required(
+            self.profile.id, self._document(message).get(self.profile.id), short_text
+        )
+
+    def _document(self, message: bytes | None) -> Document:
+        return _respelled(self._spellings, parse(plain := self._unwrap(message)), plain)
 
     def label(self, message: bytes | None) -> tuple[str, Report]:
         """Raises Rejected."""
         profile, fields = self.profile, self._fields
-        get = _respelled(self._spellings, parse(message), message).get
+        get = self._document(message).get
         id_ = fields.required(profile.id, get(profile.id), short_text)
         retracted = fields.optional("retracted", get("retracted"), flag_of) == 1
-        fraud = 0 if retracted else fields.required(profile.label, get(profile.label), number_of)
-        if fraud not in (0, 1):
-            raise Rejected("bad-value", f"{profile.label} is {fraud:g}, expected 1 or 0.")
+        fraud = 0 if retracted else fields.required(profile.label, get(profile.label), flag_of)
         untimed = math.isnan(fields.optional("reported_at", get("reported_at"), profile.clock.read))
         source = fields.optional("source", get("source"), short_text)
         reported_at = None if untimed else fields.time("reported_at", get("reported_at"))
@@ -71,10 +81,15 @@ class Decoder:
 
 class RowDecoder:
     def __init__(
-        self, profile: Profile, schema: Schema, has_payment: bool, learner: Tabulator | None = None
+        self,
+        profile: Profile,
+        schema: Schema,
+        has_payment: bool,
+        registry: Registry | None,
+        learner: Tabulator | None = None,
     ) -> None:
         """The learner sees each message that may have a new field, and each value that is passed over."""
-        self._learner = learner
+        self._learner, self._unwrapper = learner, Unwrapper(profile, registry, takes_updates=not has_payment)
         self.profile, self.schema, self._has_payment = profile, schema, has_payment
         self._fields = Fields(profile)
         self._pack_numbers = struct.Struct(f"{len(schema.numbers)}{schema.number_type}").pack
@@ -83,15 +98,15 @@ class RowDecoder:
         self._no_identity = (None,) * (head := len(profile.identity_schema.texts))
         self._pack_own_tokens = struct.Struct(f"{8 * head}x{len(schema.texts) - head}q").pack
         self._texts = list(map(schema.field, schema.texts))
-        self._conversions = [conversion(profile, schema, name) for name in schema.texts]
+        self._conversions = [conversion(profile, profile.clock, schema, name) for name in schema.texts]
         self._readers = [
             self._reader(
-                name, (lambda value: exact_code(value)[0]) if name in schema.exact else number_of, math.nan
+                name, (lambda value: exact_code(value)[0]) if name in schema.exact else read_number, math.nan
             )
             for name in schema.numbers
         ]
         self._spellings = Spellings([*profile.named, *schema.position, *self._texts])
-        self._roles = profile.id, profile.time, profile.amount
+        self._roles = profile.id, profile.time, profile.amount, *profile.time_columns
         self._order = KeyOrder(schema.numbers, self._texts, self._roles, self._spellings)
         self._unsampled = _SAMPLE_EVERY
         self._nothing = Decoded(blank_rows(schema, []), [], {})
@@ -121,13 +136,15 @@ class RowDecoder:
         fields, profile, payment = self._fields, self.profile, (math.nan, math.nan)
         kept, ids, payments, numbers, tokens = [], [], list[float](), [], []
         rejects: dict[int, Rejected] = {}
-        for at, (own_numbers, texts, (own_id, time, amount)) in self._values(messages, rejects):
+        messages = self._unwrapper.all(messages, rejects)
+        for at, (own_numbers, texts, roles) in self._values(messages, rejects):
             try:
-                id_ = fields.required(profile.id, own_id, short_text)
+                id_ = fields.required(profile.id, roles[0], short_text)
                 if self._has_payment:
+                    time = fields.optional(profile.time, roles[3:], joined) if roles[1] is None else roles[1]
                     payment = (
                         fields.time(profile.time, time),
-                        fields.required(profile.amount, amount, number_of),
+                        fields.required(profile.amount, roles[2], read_number),
                     )
                 try:
                     row_numbers = self._pack_numbers(*own_numbers)
@@ -153,7 +170,17 @@ class RowDecoder:
         matrix = flat.reshape(len(ids), len(self._readers))
         codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(tables))
         rows = Rows(self.schema, ids, times, amounts, matrix, codes, vocabulary)
-        return self._check_large(Decoded(rows, kept, rejects), messages)
+        decoded = self._check_large(Decoded(rows, kept, rejects), messages)
+        return self._converted(decoded) if self._has_payment and profile.rates else decoded
+
+    def _converted(self, decoded: Decoded) -> Decoded:
+        rows, column = decoded.rows, str(self.profile.currency)
+        if not (unknown := np.flatnonzero(np.isnan(convert(self.profile, rows))).tolist()):
+            return decoded
+        for row in unknown:
+            code = rows.vocabulary.get(rows.token(column).item(row), "missing")
+            decoded.rejects[decoded.kept[row]] = Rejected("no-rate", f"{column} is {code[:20]}, {NO_RATE}.")
+        return decoded.without_rejects()
 
     def _values(
         self, messages: Sequence[bytes | None], rejects: dict[int, Rejected]
@@ -176,7 +203,7 @@ class RowDecoder:
                 if any(type(value) is float and abs(value) >= 2**63 for value in exact):
                     document = self._document(message)
             except Rejected as reject:
-                rejects[at] = reject.with_traceback(None)
+                rejects.setdefault(at, reject.with_traceback(None))
                 continue
             if self._learner:
                 self._learner.see(written, _is_nested(message))
@@ -214,8 +241,7 @@ class RowDecoder:
                 f"{names[huge[row].argmax()]} is too large, expected a finite number within ±{LARGEST:g}."
             )
             decoded.rejects.setdefault(decoded.kept[row], Rejected("bad-value", reason))
-        good = [row for row, at in enumerate(decoded.kept) if at not in decoded.rejects]
-        return Decoded(rows.take(good), [decoded.kept[row] for row in good], decoded.rejects)
+        return decoded.without_rejects()
 
     def _document(self, message: bytes | None) -> Document:
         return _respelled(self._spellings, parse(message), message)

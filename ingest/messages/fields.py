@@ -1,12 +1,14 @@
 """What a message's fields must hold, whatever its format. Each check raises Rejected, and names the field."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from features.profile import Profile
 
 Document = dict[str, Any]
+BASE64 = re.compile(r"([A-Za-z0-9+/]{4}){0,10}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
 
 
 class Rejected(Exception):
@@ -15,6 +17,15 @@ class Rejected(Exception):
     def __init__(self, cause: str, reason: str) -> None:
         super().__init__(reason)
         self.cause, self.reason = cause, reason.encode(errors="replace").decode()
+
+
+class PassedOver(Rejected):
+    """A database's change to a row that it had sent before. It is counted, and is no dead letter."""
+
+    def __init__(self, change: str) -> None:
+        super().__init__(
+            change, f"The message is a change event ({change}), and only an insert is a payment."
+        )
 
 
 def bad_time(profile: Profile, name: str, time: float) -> Rejected:
@@ -34,7 +45,17 @@ class Fields:
         try:
             return read(written)
         except ValueError as error:
-            raise Rejected("bad-value", f"{name} is {self._shown(name, written)}, {error}.") from None
+            reason = f"{name} is {self._shown(name, written)}, {error}."
+            if (
+                isinstance(written, str)
+                and BASE64.fullmatch(written)
+                and not written.islower()
+                and "number" in reason
+            ):
+                reason += (
+                    " If it is a decimal of Kafka Connect's, give its scale under decimals in the profile."
+                )
+            raise Rejected("bad-value", reason) from None
 
     def required[Value](self, name: str, written: object, read: Callable[[object], Value | None]) -> Value:
         value = self.optional(name, written, read)

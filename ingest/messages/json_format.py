@@ -27,10 +27,7 @@ def parse_quickly(message: bytes | None) -> Document:
     """A whole number past 64 bits may come as a rounded float."""
     if message is None:
         raise Rejected("tombstone", "The message has no value.")
-    if len(message) > MAX_BYTES:
-        raise Rejected(
-            "too-large", f"The message has {len(message):,} bytes, and the limit is {MAX_BYTES:,}."
-        )
+    check_size(message)
     try:
         document = orjson.loads(message)
     except orjson.JSONDecodeError:
@@ -50,6 +47,13 @@ def parse_quickly(message: bytes | None) -> Document:
         else:
             raise _too_deep()
     return document
+
+
+def check_size(message: bytes) -> None:
+    if len(message) > MAX_BYTES:
+        raise Rejected(
+            "too-large", f"The message has {len(message):,} bytes, and the limit is {MAX_BYTES:,}."
+        )
 
 
 def _too_deep() -> Rejected:

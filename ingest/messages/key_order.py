@@ -18,7 +18,7 @@ from ingest.spellings import Spellings
 
 Scalars = tuple[Any, ...]
 Picked = tuple[Scalars, Scalars, Scalars]
-"""A message's numbers, its texts, and its id, time and amount, as written. An absent number is NaN."""
+"""A message's numbers, its texts, and the values of its roles, as written. An absent number is NaN."""
 Reader = Callable[[bytes], Picked]
 """Raises ValueError for a message that it was not made for."""
 
@@ -32,7 +32,7 @@ class KeyOrder:
     def __init__(
         self, numbers: Sequence[str], texts: Sequence[str], roles: Sequence[str], spellings: Spellings
     ) -> None:
-        """`roles` names the id, time and amount."""
+        """`roles` names the id, time, amount and the time's parts."""
         self._numbers, self._texts, self._roles, self._spellings = numbers, texts, roles, spellings
         self.reader: Reader | None = None
         self._start_over()

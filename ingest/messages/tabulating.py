@@ -10,6 +10,7 @@ from features.profile import Profile, Schema
 from features.values import text_of
 from ingest.messages.decoder import Decoded, RowDecoder
 from ingest.messages.fields import Document
+from ingest.messages.unwrapping import Registry
 from ingest.spellings import flattened, fold
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,12 @@ def is_left_out(profile: Profile, column: str, also: Collection[str]) -> bool:
 class Tabulator:
     """A column that the profile does not declare holds numbers, until a text shows otherwise."""
 
-    def __init__(self, profile: Profile, has_payment: bool, also: Collection[str]) -> None:
+    def __init__(
+        self, profile: Profile, has_payment: bool, also: Collection[str], registry: Registry | None = None
+    ) -> None:
         """`also` names the ignored columns to keep."""
         self._profile, self._has_payment, self._also = profile, has_payment, also
+        self._registry = registry
         self._needed = profile.schema() if has_payment else profile.identity_schema
         self._names = {fold(name): name for name in reversed(profile.named)}
         self._seen = set[str]()
@@ -64,7 +68,9 @@ class Tabulator:
         while not self._decoder:
             texts = [name for name, is_text in self._is_text.items() if is_text]
             schema = whole_schema(self._profile, self._needed, self._is_text, texts)
-            decoder = self._decoder = RowDecoder(self._profile, schema, self._has_payment, self)
+            decoder = self._decoder = RowDecoder(
+                self._profile, schema, self._has_payment, self._registry, self
+            )
             for part in sliced(sample, _SAMPLE // 4):
                 decoder.decode(part)
         return self._decoder

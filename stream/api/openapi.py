@@ -75,8 +75,9 @@ def _time(profile: Profile) -> Json:
 
 def _payment(profile: Profile) -> Json:
     fields = {profile.id: _ID, profile.time: _time(profile), profile.amount: {"type": "number"}}
+    required = [name for name in fields if name != profile.time or not profile.time_columns]
     description = "A transaction as on the topic. Send every other column that you have."
-    return {"description": description, "required": list(fields), "properties": fields}
+    return {"description": description, "required": required, "properties": fields}
 
 
 def _label(profile: Profile) -> Json:

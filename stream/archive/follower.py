@@ -23,6 +23,7 @@ from stream.clients.topics import topic_ids
 from stream.settings import INPUTS, Settings, Topic
 from stream.state.erasures import ErasedInKafka
 from stream.state.namespace import Namespace
+from stream.state.registry import registry_of
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,8 @@ class Follower:
         self._namespace, self._settings, self._archive = namespace, namespace.settings, archive
         self._reader, self._admin = kafka.reader(self._settings), kafka.admin(self._settings)
         self._topics = {self._settings.topic(topic): topic for topic in TABLE_OF if topic in topics}
-        self._erased, self.tables = ErasedInKafka(self._settings), MessageTables(archive.profile, also)
+        self.tables = MessageTables(archive.profile, also, registry_of(namespace))
+        self._erased = ErasedInKafka(self._settings)
         self._ids: dict[str, str] = {}
         self._positions: Offsets = {}
         self._refused: dict[tuple[Partition, int], int | None] = {}

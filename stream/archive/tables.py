@@ -24,6 +24,7 @@ from ingest.archive.layout import (
 from ingest.messages.decoder import Decoder
 from ingest.messages.fields import Rejected
 from ingest.messages.tabulating import Tabulator
+from ingest.messages.unwrapping import Registry
 from scoring.outputs import Alert, Score
 from stream.clients.kafka import headers_of
 from stream.messages import decode_alert, decode_score, read_replay_header
@@ -31,10 +32,10 @@ from stream.settings import Topic
 
 
 class MessageTables:
-    def __init__(self, profile: Profile, also: Collection[str]) -> None:
-        self._profile, self._decoder = profile, Decoder(profile, profile.identity_schema)
+    def __init__(self, profile: Profile, also: Collection[str], registry: Registry | None) -> None:
+        self._profile, self._decoder = profile, Decoder(profile, profile.identity_schema, registry)
         self.transactions, self.identities = (
-            Tabulator(profile, has_payment, also) for has_payment in (True, False)
+            Tabulator(profile, has_payment, also, registry) for has_payment in (True, False)
         )
 
     def id_in(self, message: bytes | None) -> str | None:

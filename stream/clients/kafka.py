@@ -36,18 +36,18 @@ _log.addHandler(logging.NullHandler())
 def properties(settings: Settings) -> dict[str, Any]:
     """What every client gets: the address, and the user's file of librdkafka properties."""
     found: dict[str, Any] = {"client.id": "fraudline", "reconnect.backoff.max.ms": 2000, "log_level": 3}
-    found |= _read_properties(settings.kafka_config) if settings.kafka_config else {}
+    found |= read_properties(settings.kafka_config) if settings.kafka_config else {}
     # The file that a hosted Kafka hands out names its brokers, and the default address must not hide them.
     if "kafka" in settings.model_fields_set or "bootstrap.servers" not in found:
         found["bootstrap.servers"] = settings.kafka
     return found | {"logger": _log}
 
 
-def _read_properties(path: Path) -> Iterator[tuple[str, str]]:
+def read_properties(path: Path) -> Iterator[tuple[str, str]]:
     try:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
-        raise BadInput(f"Cannot read the Kafka properties in {path}: {error.strerror}.") from None
+        raise BadInput(f"Cannot read the properties in {path}: {error.strerror}.") from None
     except UnicodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     for number, line in enumerate(map(str.strip, lines), 1):
@@ -205,6 +205,11 @@ def read_spans(
 
 def partition_of(message: Message) -> Partition:
     return message.topic() or "", message.partition() or 0
+
+
+def follows_a_delete(message: Message) -> bool:
+    """Whether it is the tombstone that Debezium sends after a delete, whose key is a record."""
+    return message.value() is None and (message.key() or b"").startswith((b"{", b"\0", b"Struct{"))
 
 
 def headers_of(message: Message) -> dict[str, str]:

@@ -13,10 +13,12 @@ from features.families.history import History
 from features.families.known_fraud import KnownFraud
 from features.families.signals import Signals
 from features.observed import Observed
+from features.profile import load_profile
 from features.rows import Mask, Rows
 from ingest.messages.decoder import Decoder
 from ingest.messages.fields import Rejected
 from ingest.messages.json_format import parse
+from ingest.messages.unwrapping import Unwrapper
 from ingest.spellings import flattened, fold, is_empty
 from scoring.bundle import Bundle, without_model
 from scoring.decision import DECLINE, Matches, decide
@@ -26,9 +28,9 @@ from scoring.rules.rulebook import action_codes
 from scoring.rules.trial import both_in_shadow
 from scoring.scorer import Scorer
 from stream.clients import kafka
-from stream.settings import Settings
 from stream.state.models import Models
 from stream.state.namespace import Namespace
+from stream.state.registry import registry_of
 from stream.state.store import Store
 
 RECENT = 5000
@@ -67,7 +69,9 @@ def served_bundles(namespace: Namespace) -> list[Bundle]:
     return [without_model(profile)] if (profile := namespace.profile()) else []
 
 
-def recent_messages(settings: Settings) -> list[bytes | None]:
+def recent_messages(namespace: Namespace) -> list[bytes | None]:
+    """The latest transactions, as plain JSON."""
+    settings, profile = namespace.settings, namespace.profile() or load_profile()
     if settings.topic("transactions") not in kafka.reach(settings)[1].topics:
         return []
     with closing(kafka.reader(settings)) as reader:
@@ -80,7 +84,7 @@ def recent_messages(settings: Settings) -> list[bytes | None]:
             values += (message.value() for message in messages)
             if (size := size + sum(map(len, messages))) > _MOST_BYTES:
                 break
-        return values
+    return list(Unwrapper(profile, registry_of(namespace), takes_updates=False).all(values, {}))
 
 
 def check_names(namespace: Namespace, scorer: Scorer, messages: list[bytes | None]) -> None:

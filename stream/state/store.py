@@ -202,7 +202,7 @@ class Store:
             return {"time": ""}
         latest, now = float(outcome.scored.observed.rows.time.max()), time.time()
         # Live traffic may follow a dated backfill at any time up to today.
-        dated = self._backfilling and self.profile.time_format != "seconds"
+        dated = self._backfilling and self.profile.clock.dated
         return {"time": repr(latest), "time_reached": repr(min(latest, now) if dated else now)}
 
     def recall(

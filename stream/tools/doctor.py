@@ -23,6 +23,7 @@ from stream.archive.follower import lag_of
 from stream.archive.opening import archive_of
 from stream.clients import kafka
 from stream.clients.redis import connect, log_in
+from stream.clients.registry import open_registry
 from stream.clients.topics import CHECKED, Configs, check_configs, read_configs, retention
 from stream.errors import OUTAGES, describe_outage
 from stream.settings import INPUTS, TOPICS, Settings, Topic
@@ -39,6 +40,7 @@ _LATE_SECONDS = 60
 _NEARLY_FULL = 0.9
 _WHEN_AWAY = {
     "kafka": "Check that it runs at that address. If it needs TLS or SASL, set FRAUDLINE_KAFKA_CONFIG.",
+    "registry": "Check FRAUDLINE_REGISTRY, and the login and TLS settings in FRAUDLINE_REGISTRY_CONFIG.",
     "redis": "Check that it runs at FRAUDLINE_REDIS. If it needs TLS, write rediss://.",
 }
 
@@ -225,15 +227,15 @@ class Doctor:
     def _messages(self) -> Findings:
         if not (self._partitions and self._manifest):
             return
-        decoder = Decoder(self._manifest.profile, self._manifest.schema)
+        decoder = Decoder(self._manifest.profile, self._manifest.schema, open_registry(self._settings))
         for topic in self._partitions:
             values, name = self._latest(topic), self._settings.topic(topic)
-            if topic == "transactions" and (absent := _absent_from_client(self._manifest, values)):
+            if topic == "transactions" and (absent := _absent_from_client(self._manifest, decoder, values)):
                 cure = "Check how the producer spells it."
                 yield Finding(
                     "problem", f"No recent transaction has {absent}, so clients are mistaken. {cure}"
                 )
-            rejects = [found for found in check(decoder, topic, values) if isinstance(found, Rejected)]
+            rejects = [found for found in check(decoder, topic, values) if type(found) is Rejected]
             if not rejects:
                 yield Finding(
                     "ok", f"The latest {len(values):,} in {name} decode." if values else f"{name} is empty."
@@ -275,13 +277,18 @@ class Doctor:
             which = kafka.partitions(reader, [self._settings.topic(topic)])
             lows, highs = (kafka.offsets_at(reader, which, end) for end in (OFFSET_BEGINNING, OFFSET_END))
             spans = {p: (max(lows[p], highs[p] - _SAMPLE), highs[p]) for p in which}
-            return [message.value() for batch in kafka.read_spans(reader, spans) for message in batch]
+            return [
+                message.value()
+                for batch in kafka.read_spans(reader, spans)
+                for message in batch
+                if not kafka.follows_a_delete(message)
+            ]
 
 
-def _absent_from_client(manifest: Manifest, values: list[bytes | None]) -> str:
+def _absent_from_client(manifest: Manifest, decoder: Decoder, values: list[bytes | None]) -> str:
     """A misspelt field is no reject: it reads as missing."""
     profile = manifest.profile
-    rows, keys = Decoder(profile, manifest.schema).transactions(values).rows, Keys(profile)
+    rows, keys = decoder.transactions(values).rows, Keys(profile)
     if len(rows) < _SAMPLE:
         return ""
     present = {part for fields in keys.fields(rows) for part in fields}

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
+import msgspec
 import numpy as np
 import orjson
 import pyarrow as pa
@@ -175,7 +176,8 @@ def _as_rows(profile: Profile, transactions: pa.Table, identities: pa.Table) -> 
     )
     schema = profile.schema()
     lenient = replace(schema, optional=frozenset(schema.position))
-    return Decoder(profile, lenient).transactions(list(map(orjson.dumps, whole))).rows
+    converted = msgspec.structs.replace(profile, currency=None, rates={})
+    return Decoder(converted, lenient).transactions(list(map(orjson.dumps, whole))).rows
 
 
 def erase_from_stream(namespace: Namespace, profile: Profile, found: Found, author: str) -> None:

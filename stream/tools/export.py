@@ -53,7 +53,7 @@ def export(namespace: Namespace, profile: Profile, delay: float, out: Path, prog
             for name, table in tables.items()
         }
         identities = past.first_identities(_with_twins(columns["identities"]), every=True)
-        transactions = past.in_order([*_with_twins(columns["transactions"]), profile.label])
+        transactions = past.as_paid([*_with_twins(columns["transactions"]), profile.label])
         lines: dict[Topic, Iterable[bytes]] = {
             "transactions": _lines(profile, transactions, columns["transactions"]),
             "identities": _lines(profile, identities, columns["identities"]),

@@ -18,6 +18,7 @@ RULE_MATCHES = Counter(
     ["rule", "action", "shadow"],
 )
 REJECTS = Counter("fraudline_rejects", "Dead letters.", ["topic", "cause"])
+PASSED_OVER = Counter("fraudline_passed_over", "A database's updates and deletes.", ["topic", "change"])
 LATE_IDENTITIES = Counter("fraudline_late_identities", "Scores revised by an identity that came late.")
 DROPPED_EARLY = Counter(
     "fraudline_dropped_early", "Transactions that never came, and whose identity or labels were dropped."

@@ -56,12 +56,14 @@ class Monitor:
             self._warn(
                 cause, f"Dead letters from {name}: {cause}. See `fraudline dead-letters list`.", every=60
             )
+        for message, change in part.passed_over:
+            metrics.PASSED_OVER.labels(message.topic(), change.cause).inc()
         if transactions := batch.messages["transactions"]:
             metrics.LATENCY.observe(max(time.time() - transactions[0].timestamp()[1] / 1000, 0))
             health = self._health
             health.rejected_in_a_row = (
                 0
-                if outcome.scored or outcome.repeats or outcome.erased
+                if outcome.scored or outcome.repeats or outcome.erased or part.passed_over
                 else health.rejected_in_a_row + len(transactions)
             )
             if health.rejected_in_a_row >= REJECT_RUN:

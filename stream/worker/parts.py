@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 
+import more_itertools
 import numpy as np
 from confluent_kafka import Message
 from msgspec.structs import replace
@@ -10,9 +11,9 @@ from msgspec.structs import replace
 from features.clock import HOUR
 from features.labels import Report
 from ingest.messages.decoder import Decoded, Decoder
-from ingest.messages.fields import Rejected
+from ingest.messages.fields import PassedOver, Rejected
 from scoring.step import Events, Outcome
-from stream.clients.kafka import partition_of
+from stream.clients.kafka import follows_a_delete, partition_of
 from stream.settings import INPUTS, Topic
 from stream.state.checkpoint import Checkpoint
 from stream.state.store import Consumed
@@ -31,6 +32,8 @@ class Part:
     origins: dict[str, list[Message]]
     """By topic, the message behind each event."""
     unreadable: Rejects
+    passed_over: Rejects
+    """A database's updates and deletes."""
 
     @property
     def consumed(self) -> Consumed:
@@ -95,7 +98,12 @@ def decode(decoder: Decoder, batch: Batch, drained: int) -> Part:
             origins["labels"].append(message)
         except Rejected as reject:
             unreadable.append((message, reject))
-    return Part(batch, Events(rows[0], rows[1], labels, *moments), origins, unreadable)
+    faults, changes = map(list, more_itertools.partition(_is_change, unreadable)) if unreadable else ([], [])
+    return Part(batch, Events(rows[0], rows[1], labels, *moments), origins, faults, changes)
+
+
+def _is_change(rejected: tuple[Message, Rejected]) -> bool:
+    return isinstance(rejected[1], PassedOver) or follows_a_delete(rejected[0])
 
 
 def _in_event_order(decoded: Decoded, batch: Batch) -> Decoded:

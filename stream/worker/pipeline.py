@@ -7,6 +7,7 @@ from more_itertools import peekable
 from ingest.messages.decoder import Decoder
 from scoring.scorer import Scorer
 from scoring.step import Step
+from stream.state.registry import registry_of
 from stream.state.store import Store
 from stream.worker import metrics, parts
 from stream.worker.health import Health
@@ -26,7 +27,8 @@ class Pipeline:
         self._serve(store.with_rules(scorer))
 
     def _serve(self, scorer: Scorer) -> None:
-        self.scorer, self._decoder = scorer, Decoder(scorer.profile, scorer.schema)
+        registry = registry_of(self.store.namespace)
+        self.scorer, self._decoder = scorer, Decoder(scorer.profile, scorer.schema, registry)
         self.monitor = Monitor(scorer, self.store.namespace, self._health)
 
     def follow_rules(self) -> None:

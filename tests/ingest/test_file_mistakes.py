@@ -4,7 +4,8 @@ import pytest
 
 from features.errors import BadInput
 from ingest.files import delimited
-from ingest.files.transactions import TransactionFile, read_labels
+from ingest.files.labels import read_labels
+from ingest.files.transactions import TransactionFile
 from tests.ingest.shop import FORMS, IDENTITIES, ROWS, json_lines, profile, save, text, zipped
 
 SHOP = profile()

@@ -9,7 +9,8 @@ from features.labels import Report
 from features.profile import load_profile
 from features.values import conceal
 from ingest.files import delimited
-from ingest.files.transactions import TransactionFile, read_labels
+from ingest.files.labels import read_labels
+from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
 from tests.ingest.shop import FORMS, IDENTITIES, ROWS, json_lines, profile, save, text, zipped
 

@@ -7,7 +7,8 @@ import pytest
 from features.errors import BadInput
 from features.labels import LabelFeed, Report
 from features.profile import Profile
-from ingest.files.transactions import TransactionFile, read_labels
+from ingest.files.labels import read_labels
+from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
 from ingest.messages.fields import Rejected
 

@@ -11,7 +11,7 @@ from features.catalog import Catalog
 from features.encoders import EncoderTable, Feature, projection
 from features.progress import Progress
 from features.rows import Doubles, Floats
-from ingest.files.table import natural
+from ingest.spellings import natural
 from training.methods.names import Fitted, Reduction
 
 ROWS = 100_000

@@ -10,7 +10,7 @@ from features.encoders import EncoderTable, Feature, Kind, lookup
 from features.keys import code_text
 from features.progress import Progress
 from features.rows import Doubles, Floats, Integers
-from ingest.files.table import natural
+from ingest.spellings import natural
 from training.methods.names import Encoding, Fitted
 
 FEW = 5

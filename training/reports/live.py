@@ -77,7 +77,7 @@ def live_report(past: Past) -> LiveReport:
     profile, decisions = past.profile, past.archive["decisions"]
     report = LiveReport(profile.clock.describe(past.ripe_until))
     rules_of_set = _rules_by_set(past)
-    first_day = 0 if profile.time_format == "seconds" else _MONDAY
+    first_day = _MONDAY if profile.clock.dated else 0
     for paid in past.in_order([profile.amount, profile.label, DAY_OF]):
         decided = last_decisions(decisions, among(DAY_OF, pc.unique(paid[DAY_OF]).to_pylist()))
         _, at, own = np.intersect1d(paid[KEY].to_numpy(), decided[KEY].to_numpy(), return_indices=True)

@@ -8,7 +8,8 @@ from confluent_kafka import TopicPartition
 from features.errors import BadInput, Failure
 from features.labels import Report
 from features.profile import load_profile
-from ingest.files.transactions import TransactionFile, read_labels
+from ingest.files.labels import read_labels
+from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
 from stream.clients import kafka
 from stream.clients.topics import ensure_topics

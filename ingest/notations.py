@@ -1,4 +1,4 @@
-"""Numbers and dates as people and spreadsheets write them, turned into what a program would write."""
+"""Numbers as people and spreadsheets write them, turned into what a program would write."""
 
 import re
 from collections.abc import Iterable
@@ -15,22 +15,31 @@ _COMMA = re.compile(r"[-+]?(\d*,\d+|[1-9]\d{0,2}([.' \xa0\u202f]\d{3})+(,\d+)?)(
 _GROUPING = re.compile(r"[.,' \xa0\u202f]")
 _PLAIN_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_CLOCK = r"(?:[ T,]+(?P<hour>\d\d?)(?P<rest>:\d\d[-+:.,\d]*Z?))?(?: (?:UTC|GMT))?"
-_DATES = [
-    re.compile(date + _CLOCK, re.IGNORECASE)
-    for date in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        r"(?P<day>\d\d?)\.(?P<month>\d\d?)\.(?P<year>\d{4})",
-        rf"(?P<day>\d\d?)[- ](?P<month>{'|'.join(_MONTHS)})[a-z]*[- ](?P<year>\d{{4}})",
-    )
-]
-_EITHER_DATE = re.compile(r"\d\d?[-/]\d\d?[-/]\d{2,4}\b")
+CURRENCY_CODES = (
+    "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|BRL|MXN|ZAR|AED|NGN"
+)
+_UNIT = rf"[A-Z]{{0,2}}[$\xa3\xa5\u0e3f\u20a0-\u20cf]|(?<!\w)(?:{CURRENCY_CODES}|kr\.?|zł|Kč)(?!\w)"
+_MONEY = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+]?)(?P<before>{_UNIT})?\s*(?P<number>[-+]?[\d.,][\d.,'\s]{{0,30}}?)\s?"
+    rf"(?P<after>{_UNIT})?(?(open)\))"
+)
+
+
+def without_unit(text: str) -> tuple[str, str | None]:
+    """A sum of money as its number and its currency's sign. Accountants write -12.50 as ($12.50)."""
+    parts = _MONEY.fullmatch(text) if len(text) < 50 else None
+    if not parts or not (unit := parts["before"] or parts["after"]):
+        return text, None
+    number = parts["number"]
+    # Those who put these signs first write decimals with a point.
+    if parts["before"] in ("$", "£", "¥") and "," in number and _EITHER.fullmatch(number):
+        number = number.replace(",", "")
+    return ("-" if parts["open"] else parts["sign"]) + number, unit
 
 
 def mark_of(text: str) -> DecimalMark:
     """The decimal mark that this cell shows beyond doubt."""
-    if _EITHER.fullmatch(text):
+    if _EITHER.fullmatch(text := without_unit(text)[0]):
         return None
     if "." in text and _POINT.fullmatch(text):
         return "."
@@ -38,10 +47,10 @@ def mark_of(text: str) -> DecimalMark:
 
 
 def plain_number(value: object, mark: DecimalMark) -> object:
-    """A number as people write it, "1.234,5", as a program does. Raises ValueError if it can be two."""
+    """A number as people write it, "1.234,5 €", as a program does. Raises ValueError if it can be two."""
     if not isinstance(value, str):
         return value
-    text = value.strip().replace("\u2212", "-")
+    text = without_unit(value.strip().replace("\u2212", "-"))[0]
     if either := _EITHER.fullmatch(text):
         if either[1] != mark:
             whole, part = text.replace(either[1], ""), text.replace(",", ".")
@@ -52,6 +61,14 @@ def plain_number(value: object, mark: DecimalMark) -> object:
             whole, found, part = text.partition(decimal)
             return _GROUPING.sub("", whole) + ("." if found else "") + part
     return text
+
+
+def read_number(value: object) -> float:
+    """A value that stands alone, as in a message, where decimals follow a point. Raises ValueError."""
+    try:
+        return number_of(value)
+    except ValueError:
+        return number_of(plain_number(value, "."))
 
 
 def any_number(value: object) -> float:
@@ -69,18 +86,3 @@ def plain_text(value: object, mark: DecimalMark) -> object:
     """A number in a text column has the table's decimal mark too: "315,0" is the key 315."""
     commas = mark == "," and isinstance(value, str) and _PLAIN_COMMA.fullmatch(value)
     return str(value).replace(",", ".") if commas else value
-
-
-def plain_date(value: object) -> object:
-    """A date with one reading, "31.1.2024 9:05", in ISO 8601. Raises ValueError for the kind with two."""
-    if not isinstance(value, str) or (len(value) == 19 and value[4] == value[7] == "-"):
-        return value
-    if _EITHER_DATE.match(text := value.strip()):
-        raise ValueError("a form in which day or month may come first. Save dates as 2018-04-01 13:30:00")
-    for pattern in _DATES:
-        if parts := pattern.fullmatch(text):
-            month = parts["month"].lower()
-            month = str(_MONTHS.index(month) + 1) if month in _MONTHS else month
-            clock = f" {parts['hour']:0>2}{parts['rest']}" if parts["hour"] else ""
-            return f"{parts['year']}-{month:0>2}-{parts['day']:0>2}{clock}"
-    return value
