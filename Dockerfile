@@ -2,7 +2,7 @@
 FROM python:3.14-trixie AS build
 RUN python -m venv /opt/fraudline
 COPY . /source
-RUN /opt/fraudline/bin/pip install --no-cache-dir --constraint /source/constraints.txt /source
+RUN /opt/fraudline/bin/pip install --no-cache-dir --constraint /source/constraints.txt '/source[registry]'
 
 FROM python:3.14-slim-trixie
 RUN useradd --uid 10001 --create-home fraudline && install -d -o fraudline /data

@@ -6,11 +6,11 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from benchmarks import archive, backlog, checkout, files, latency, signals, soak, workload
+from benchmarks import archive, backlog, checkout, files, formats, latency, signals, soak, workload
 from benchmarks.running import FRAUDLINE, timed
 from tests.servers.choice import NO_REAL_KAFKA, running_servers
 
-USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals", "api", "rules", "archive"]
+USUAL = ["backlog", "paper", "shapes", "latency", "start", "signals", "api", "rules", "archive", "formats"]
 LONG = ["order", "lookups", "files", "scale", "soak"]
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
@@ -47,6 +47,7 @@ with running_servers() as servers, tempfile.TemporaryDirectory(prefix="fraudline
         "api": lambda: checkout.api(options.keep or folder, repeats),
         "rules": lambda: checkout.rules(rows(), bundle(), count, repeats),
         "archive": lambda: archive.following(rows(), bundle(), options.keep or folder, count),
+        "formats": lambda: formats.compare(rows(), bundle(), count // 10, repeats),
         "lookups": lambda: archive.lookups(folder),
         "order": lambda: signals.order(options.keep or folder),
         "files": lambda: files.compare(folder, options.rows, repeats),

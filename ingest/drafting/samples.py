@@ -12,6 +12,7 @@ from features.errors import BadInput
 from features.expressions.functions import network
 from features.rows import Doubles, Integers
 from features.values import LONG, Rounded, lost_digits
+from ingest.drafting import names
 from ingest.files.cells import Cells
 from ingest.files.table import Table
 from ingest.notations import any_number
@@ -68,7 +69,9 @@ class ColumnSample:
 
     @cached_property
     def dates(self) -> Doubles | None:
-        return self.read(self.notation.read) if self.numbers is None else None
+        # A card's number is as long as a count of microseconds.
+        is_code = self.long and not self.called(f"{names.TIME}|{names.BEGINNING}")
+        return self.read(self.notation.read) if self.numbers is None and not is_code else None
 
     @property
     def mostly_dates(self) -> bool:
@@ -121,15 +124,15 @@ def _is_card(text: str) -> bool:
     return sum(sum(divmod(int(digit) << at % 2, 10)) for at, digit in enumerate(reversed(digits))) % 10 == 0
 
 
-def sample(table: Table, names: Sequence[str]) -> list[ColumnSample]:
+def sample(table: Table, columns: Sequence[str]) -> list[ColumnSample]:
     parts: list[Cells] = []
-    for cells in table.read(names) if names else ():
+    for cells in table.read(columns) if columns else ():
         parts.append(cells)
         if sum(part.count for part in parts) * len(table.places) >= _CELLS:
             break
     if not parts:
         raise BadInput(f"{table.name} has a header but no rows.")
-    return [_column(name, parts) for name in names]
+    return [_column(name, parts) for name in columns]
 
 
 def _column(name: str, parts: list[Cells]) -> ColumnSample:

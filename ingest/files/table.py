@@ -132,7 +132,7 @@ class Table:
         for cells in self.read([id_column]) if repeated else ():
             for row, id_ in enumerate(cells.ids(id_column)):
                 if hash(id_) in repeated and first.setdefault(id_, done + row) != done + row:
-                    other = self._where(id_column, first[id_]).removeprefix(self.name).strip()
+                    other = self._where(id_column, first[id_]).removeprefix(f"{self.name} ")
                     raise cells.fault(row, id_column, f"the same as on {other}. Each id may come only once")
             done += cells.count
 

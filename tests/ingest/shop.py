@@ -136,6 +136,12 @@ def _narrow_parquet(rows):
     return _parquet(pa.Table.from_pandas(frame, preserve_index=True))
 
 
+def _workbook(rows):
+    frame = pd.DataFrame(rows).replace("=1+1", "two")
+    frame.to_excel(out := io.BytesIO(), startrow=1)
+    return out.getvalue()
+
+
 def zipped(files):
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -164,6 +170,10 @@ FORMS = {
     "named-months.csv": lambda rows: text(rows, _dated("{0:%d %b %Y %H:%M:%S}")),
     "slashed-dates.csv": lambda rows: text(rows, _dated("{0:%Y/%m/%d %H:%M:%S} UTC")),
     "zoned-dates.csv": lambda rows: text(rows, _dated("{1:%Y-%m-%dT%H:%M:%S}.000+02:00")),
+    "american-dates.csv": lambda rows: text(rows, _dated("{0:%b %d, %Y %I:%M:%S %p}")),
+    "dumped.csv": lambda rows: text(rows, lambda value: r"\N" if value is None else value),
+    "book.xlsx": _workbook,
+    "array.json": lambda rows: json.dumps(list(map(_nested, rows)), default=str, indent=2),
     "semicolons-and-points.csv": lambda rows: text(rows, delimiter=";"),
     "upper-case.csv": lambda rows: text(rows, header=str.upper),
     "lower-case.csv": lambda rows: text(rows, header=str.lower),

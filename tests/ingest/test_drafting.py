@@ -100,10 +100,9 @@ def test_secrets_leaks_and_odd_names_are_placed(tmp_path):
     assert (profile.coded, profile.show) == (("mcc",), (odd,))
 
 
-def test_a_file_with_no_id_says_so(tmp_path):
-    path = save(tmp_path / "t.csv", "time,amount,user\n1,2.5,7\n2,3.5,7\n")
-    with pytest.raises(BadInput, match="no column looks like an id"):
-        draft(path)
+def test_a_file_with_no_time_says_so(tmp_path):
+    with pytest.raises(BadInput, match="no column looks like the time"):
+        draft(save(tmp_path / "t.csv", "amount,user\n2.5,7\n3.5,7\n"))
 
 
 def test_the_command_prints_or_writes_but_keeps_an_edited_profile(cli, tmp_path):

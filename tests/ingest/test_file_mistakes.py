@@ -40,9 +40,11 @@ AT_OPENING = {
     "cut zip": (zipped({"t.csv": CSV})[:-30], "is cut short or damaged"),
     "cut parquet": (FORMS["flat.parquet"](ROWS)[:-30], "is cut short or damaged"),
     "cut json": (json_lines(ROWS)[:-30], "line 60 is not one whole JSON object"),
-    "json array": ('[{"order_id": 1}]', "is one JSON array"),
-    "spreadsheet": (zipped({"xl/workbook.xml": ""}), "is a spreadsheet"),
-    "two tables": (zipped({"a.csv": CSV, "b.csv": CSV}), "It holds a.csv, b.csv"),
+    "json array": ('[{"order_id": 1}, 2]', "is a JSON array of other things"),
+    "cut json array": ('[{"order_id": 1}', "is not whole JSON"),
+    "endless line": (gzip.compress(b"a" * (3 << 20)), "line 1 is longer than 1 MB"),
+    "spreadsheet": (zipped({"xl/workbook.xml": ""}), "cannot be read as a workbook"),
+    "two tables": (zipped({"a.csv": CSV, "b.csv": CSV}), "/a.csv line 2. Each id may come only once"),
     "utf-16": (CSV.encode("utf-16"), "is not UTF-8 text"),
     "latin-1": (text(changed(channel="café")).encode("latin-1"), "line 42 is not UTF-8 text"),
     "extra field": (
@@ -56,14 +58,14 @@ AT_OPENING = {
     "no time": (text(changed(paid_at=None)), "line 42: paid_at is empty"),
     "either date": (
         text(changed(paid_at="01/02/2024")),
-        'line 42: paid_at is "01/02/2024", a form in which day or month',
+        'line 42: paid_at is "01/02/2024", in which the day or the month',
     ),
     "absurd time": (
         text(changed(paid_at="2200-01-01")),
         'line 42: paid_at is "2200-01-01", expected a time from',
     ),
     "no amount": (text(changed(amount=None)), "line 42: amount is empty"),
-    "wordy amount": (text(changed(amount="n/a")), 'line 42: amount is "n/a", expected a number.'),
+    "wordy amount": (text(changed(amount="free")), 'line 42: amount is "free", expected a number.'),
     "either comma": (text(changed(amount="1,234")), 'line 42: amount is "1,234", which can be 1234 or 1.234'),
     "either point": (
         COMMAS(changed(amount="1.234")),
@@ -130,7 +132,7 @@ def test_a_row_past_the_limit_is_refused(tmp_path):
 
 def test_paths_that_hold_no_table_are_named(tmp_path):
     assert "No such file" in refusal(lambda: TransactionFile(tmp_path / "absent.csv", SHOP))
-    assert "holds no single transaction table" in refusal(lambda: TransactionFile(tmp_path, SHOP))
+    assert "holds no transaction table" in refusal(lambda: TransactionFile(tmp_path, SHOP))
     archive = save(tmp_path / "a.zip", zipped({"t.csv": CSV}))
     assert "does not hold u.csv. It holds t.csv" in refusal(lambda: TransactionFile(archive / "u.csv", SHOP))
 

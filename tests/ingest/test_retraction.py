@@ -22,7 +22,7 @@ def test_a_retraction_needs_no_label_and_says_no_fraud(fields: str) -> None:
     assert DECODER.label(message) == ("7", Report(False, None, "verdict", retracted=True))
 
 
-@pytest.mark.parametrize(("value", "cause"), [("false", "fraud is missing"), ("2", "expected true or false")])
+@pytest.mark.parametrize(("value", "cause"), [("false", "fraud is missing"), ("2", "expected 1 or 0")])
 def test_only_a_true_retraction_stands_for_a_label(value: str, cause: str) -> None:
     with pytest.raises(Rejected, match=cause):
         DECODER.label(f'{{"id":7,"retracted":{value}}}'.encode())
