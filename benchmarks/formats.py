@@ -32,15 +32,22 @@ def compare(rows, bundle, count, repeats):
                 with namespace() as inputs:
                     pairs = zip(events, messages, strict=True)
                     workload.fill(inputs, (replace(event, transaction=own) for event, own in pairs))
-                    worker = [backlog.fraudline(inputs, count, bundle).cpu for _ in range(repeats)]
-                costs[name] = worker, median(_cost(read, messages[:5000]) for _ in range(repeats))
-            plain = median(costs["JSON"][0])
+                    runs = [backlog.fraudline(inputs, count, bundle) for _ in range(repeats)]
+                library = median(_cost(read, messages[:5000]) for _ in range(repeats))
+                costs[name] = [run.cpu for run in runs], median(run.stages["decode"] for run in runs), library
+            plain = costs["JSON"][1]
             table(
                 f"{title} events in each format ({count:,})",
-                ["Format", "Worker's CPU µs", "Library alone, µs", "Over JSON, in libraries"],
                 [
-                    [name, spread(worker), f"{library:.1f}", f"{(median(worker) - plain) / library:.2f}"]
-                    for name, (worker, library) in costs.items()
+                    "Format",
+                    "Worker's CPU µs",
+                    "Its decoding",
+                    "Library alone",
+                    "Decoding over JSON's, in libraries",
+                ],
+                [
+                    [name, spread(worker), f"{own:.1f}", f"{library:.1f}", f"{(own - plain) / library:.2f}"]
+                    for name, (worker, own, library) in costs.items()
                 ],
             )
         del os.environ["FRAUDLINE_REGISTRY"]

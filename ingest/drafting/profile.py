@@ -105,7 +105,7 @@ def draft_with_starters(
         if column not in categorical and column.whole and column.called(f"{names.CODE}|id")
     ]
     secret = [column for column in (*client, *rest) if _is_secret(column)]
-    shown = [column for column in categorical if column not in secret][:3]
+    shown = [column for column in categorical if column not in secret and len(column.present) > 1][:3]
     dates = [column for column in dated if ignored.get(column.name) == _DATE]
     taken = {*table.places, time.name, *(column.name for column in late)}
     signals, starters = (
@@ -228,11 +228,12 @@ def _as_own_card(column: ColumnSample) -> tuple[object, ...]:
 def _is_link(column: ColumnSample) -> bool:
     if not (column.whole or column.numbers is None) or column.name.startswith(SINCE):
         return False
-    many = len(column.present) > _MOST_CATEGORIES
+    if (many := len(column.present) > _MOST_CATEGORIES) and column.uniqueness == 1:
+        return False
     if column.holds_ips or column.holds_emails:
         return True
     if column.called(f"{names.SHARED}|{names.PERSON}|{names.CARD}") and (
-        column.called(names.ID) or _is_secret(column)
+        column.called(f"{names.ID}|fingerprint") or _is_secret(column)
     ):
         return True
     wordy = column.numbers is None and not (column.long and column.called(names.CODE))
