@@ -54,11 +54,11 @@ _HOURS_AHEAD = {
 }
 """CST and IST are left out, since each stands for several zones."""
 
-_SHORT_DATE = re.compile(r"\s*(\d\d?)[-/](\d\d?)[-/](\d{4}|\d\d)(?!\d)")
+_SHORT_DATE = re.compile(r"\s*(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)(?![\d.])")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
 _TIME_AND_ZONE = (
     r"(?:[ T,]+(?P<hour>\d\d?)(?:[: ](?P<minute>\d\d?)(?:[: ](?P<second>\d\d?(?:[.,]\d+)?))?)?"
-    r"\s?(?P<half>[AP]M)?)?"
+    r"\s?(?P<half>[AP]M(?![a-z]))?)?"
     r" ?(?:(?:UTC|GMT)?(?P<offset>[-+]\d\d?)(?::?(?P<offset_minutes>\d\d))?)?"
     r" ?\[?(?P<zone>[A-Z]+(?:/[\w/+-]+)?)?\]?"
 )
@@ -138,7 +138,7 @@ class Dates:
         first, middle, last = int(parts["first"]), int(parts["month"]), int(parts["year"])
         if self.order == "ymd" and last < 100:
             return first, middle, last
-        order = "dmy" if parts["mark"] == "." or first == middle else self.order or _shown(first, middle)
+        order = self.order or ("dmy" if parts["mark"] == "." or first == middle else _shown(first, middle))
         if order not in ("dmy", "mdy"):
             raise EitherOrder
         day, month = (first, middle) if order == "dmy" else (middle, first)
@@ -197,8 +197,12 @@ def short_dates(values: Iterable[object]) -> set[tuple[str, ...]]:
 
 def order_among(dates: set[tuple[str, ...]]) -> DateOrder | None:
     """The order that most of these `short_dates` show, if any shows one."""
-    firsts, lasts = ({date[at] for date in dates} for at in (0, 2))
-    if len(firsts) < len(lasts) and all(len(part) == 2 and int(part) <= 31 for part in firsts | lasts):
-        return "ymd" if all(int(middle) <= 12 for _, middle, _ in dates) and len(lasts) > 12 else None
     shown = [order for first, middle, _ in dates if (order := _shown(int(first), int(middle)))]
     return max(sorted(set(shown)), key=shown.count) if shown else None
+
+
+def year_may_be_first(dates: set[tuple[str, ...]]) -> bool:
+    """As in 24/03/13 and 24/03/14, where the last part changes more than the first."""
+    firsts, middles, lasts = ({date[at] for date in dates} for at in range(3))
+    could_be_days = all(len(part) == 2 and int(part) <= 31 for part in firsts | lasts)
+    return len(firsts) < len(lasts) and could_be_days and all(int(part) <= 12 for part in middles)

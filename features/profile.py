@@ -1,6 +1,5 @@
 """The profile: which column means what. No other code names a column."""
 
-import math
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -138,10 +137,12 @@ class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             "horizon must be longer than 0": not self.horizon_seconds,
             'time_columns needs time_format = "datetime", and a new name in time': self.time_columns
             and (self.time_format != "datetime" or self.time in self.time_columns),
-            "currency must name a column, and rates give each of its values a number above 0": (
+            'serial dates in a time_zone need time_format = "datetime"': self.time_format == "spreadsheet"
+            and self.time_zone != "UTC",
+            "currency must name a column, and rates give each of its values a number above 0, up to 1e9": (
                 self.currency is True
                 or bool(currency) != bool(self.rates)
-                or not all(0 < rate < math.inf for rate in self.rates.values())
+                or not all(0 < rate <= 1e9 for rate in self.rates.values())
             ),
             "the currency column must be text that comes with the transaction, and no secret": (
                 currency in {*numeric, *self.roles, *self.identity, *self.secret}

@@ -1,6 +1,8 @@
 """For the commands that need only Redis, yet go by what people have decided."""
 
+from features.errors import BadInput
 from fraudline.terminal import say
+from ingest.files.transactions import TransactionFile
 from stream.clients.kafka import reach
 from stream.errors import Unavailable
 from stream.state.control import Control
@@ -18,3 +20,17 @@ def restore_control(namespace: Namespace) -> None:
         return
     if namespace.settings.topic("control") in topics:
         Control(namespace).catch_up()
+
+
+def check_numbering(space: Namespace, file: TransactionFile) -> None:
+    """Raises BadInput if another file's row numbers are ids here, as they would get this one's labels."""
+    if (
+        file.numbered
+        and (first := space.records(["1"])[0])
+        and first.time == first.time
+        and first.time not in file.times
+    ):
+        raise BadInput(
+            f"{file.name} has no ids, and its row numbers stand for another file's rows in this namespace. "
+            "Give the rows ids, or run `fraudline reset` and name both files at once."
+        )

@@ -11,8 +11,10 @@ from features.rows import Doubles, Rows
 from ingest.spellings import fold
 
 NO_RATE = "which has no rate. Add it to rates in the profile"
-_CURRENCY = r"(currency|ccy|curr?|w(ä|ae)hrung|devise|moneda)(code|id|iso)?"
-_OF_THE_PAYMENT = r"transaction|trans|txn?|payment|order|purchase|original|local"
+_CURRENCY = re.compile(
+    r"(?!is[^o]|has|same)(.*?)(currency|ccy|^curr?|w(ä|ae)hrung|devise|moneda)(iso)?(code|id|name)?"
+)
+_OF_THE_PAYMENT = re.compile(r"|transaction|trans|txn?|payment|order|purchase|original|local|iso")
 
 
 def rate_of(profile: Profile, code: str | None) -> float:
@@ -34,6 +36,16 @@ def convert(profile: Profile, rows: Rows) -> Doubles:
 
 def currency_column(amount: str, columns: Iterable[str]) -> str | None:
     """The one that, by its name, says in which currency the amount is."""
-    own = re.escape(fold(amount).removesuffix("amount"))
-    found = (name for name in columns if re.fullmatch(f"({own}|{_OF_THE_PAYMENT})?{_CURRENCY}", fold(name)))
-    return max(found, key=lambda name: (bool(re.match(own, fold(name))), -len(name)), default=None)
+    own = fold(amount).replace("amount", "")[:5]
+    found = {name: parts[1] for name in columns if (parts := _CURRENCY.fullmatch(fold(name)))}
+
+    def fit(name: str) -> tuple[object, ...]:
+        return bool(own) and own in found[name], bool(_OF_THE_PAYMENT.fullmatch(found[name])), -len(name)
+
+    return max(found, key=fit, default=None)
+
+
+def currencies_among(values: Iterable[str | None]) -> list[str]:
+    """A column such as foreign_currency may say only yes or no."""
+    codes = (value.upper() for value in values if value)
+    return [code for code in dict.fromkeys(codes) if code not in ("0", "1", "T", "F", "Y", "N", "YES", "NO")]

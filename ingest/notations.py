@@ -10,7 +10,7 @@ DecimalMark = Literal[".", ",", None]
 """A decimal mark, or None where nothing tells which it is."""
 
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
-_POINT = re.compile(r"[-+]?(\d*\.\d+|[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+(\.\d+)?)([eE][-+]?\d+)?")
+_POINT = re.compile(r"[-+]?(\d*\.\d+|[1-9]\d{0,2}(,\d\d)*([,' \xa0\u202f]\d{3})+(\.\d+)?)([eE][-+]?\d+)?")
 _COMMA = re.compile(r"[-+]?(\d*,\d+|[1-9]\d{0,2}([.' \xa0\u202f]\d{3})+(,\d+)?)([eE][-+]?\d+)?")
 _GROUPING = re.compile(r"[.,' \xa0\u202f]")
 _PLAIN_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
@@ -18,7 +18,9 @@ _PLAIN_COMMA = re.compile(r"\s*-?\d+,\d+\s*")
 CURRENCY_CODES = (
     "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|RON|TRY|BRL|MXN|ZAR|AED|NGN"
 )
-_UNIT = rf"[A-Z]{{0,2}}[$\xa3\xa5\u0e3f\u20a0-\u20cf]|(?<!\w)(?:{CURRENCY_CODES}|kr\.?|zł|Kč)(?!\w)"
+_UNIT = (
+    rf"[A-Z]{{0,2}}[$\xa3\xa5\u0e3f\u20a0-\u20cf]|(?<!\w)(?:{CURRENCY_CODES}|kr\.?|zł|Kč)(?!\w*[^\W\d]|\d+$)"
+)
 _MONEY = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+]?)(?P<before>{_UNIT})?\s*(?P<number>[-+]?[\d.,][\d.,'\s]{{0,30}}?)\s?"
     rf"(?P<after>{_UNIT})?(?(open)\))"
@@ -28,7 +30,7 @@ _MONEY = re.compile(
 def without_unit(text: str) -> tuple[str, str | None]:
     """A sum of money as its number and its currency's sign. Accountants write -12.50 as ($12.50)."""
     parts = _MONEY.fullmatch(text) if len(text) < 50 else None
-    if not parts or not (unit := parts["before"] or parts["after"]):
+    if not parts or not ((unit := parts["before"] or parts["after"]) or parts["open"]):
         return text, None
     number = parts["number"]
     # Those who put these signs first write decimals with a point.
@@ -50,9 +52,9 @@ def plain_number(value: object, mark: DecimalMark) -> object:
     """A number as people write it, "1.234,5 €", as a program does. Raises ValueError if it can be two."""
     if not isinstance(value, str):
         return value
-    text = without_unit(value.strip().replace("\u2212", "-"))[0]
+    text, unit = without_unit(value.strip().replace("\u2212", "-"))
     if either := _EITHER.fullmatch(text):
-        if either[1] != mark:
+        if either[1] != mark or unit:
             whole, part = text.replace(either[1], ""), text.replace(",", ".")
             raise ValueError(f"which can be {whole} or {part}. Save numbers without thousands separators")
         return text.replace(",", ".")

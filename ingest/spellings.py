@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from features.values import text_of
+from ingest.messages.logical_types import scaled
 
 _MOST_FIELDS, _LONGEST_FIELD = 5000, 200
 """What is remembered. A message that is keyed by ids would bring new fields without end."""
+_MIDNIGHT = re.compile(r"[ T]00:00:00(\.0+)?(?= \d)")
 _AVRO_TYPES = frozenset({"string", "int", "long", "float", "double", "boolean"})
 
 
@@ -23,7 +26,13 @@ def natural(name: str) -> tuple[list[str], str]:
 
 
 def unboxed(value: object) -> object:
-    """Avro's JSON form writes a value that could have been null as {"string": "DE"}."""
+    """Avro's JSON form writes a value that could have been null as {"string": "DE"}.
+
+    Debezium writes a decimal of no fixed scale as {"scale": 2, "value": "CAI="}.
+    """
+    if type(value) is dict and value.keys() == {"scale", "value"} and type(value["scale"]) is int:
+        with suppress(ValueError, ArithmeticError):
+            return scaled(value["value"], value["scale"]) if type(value["value"]) is str else value
     if type(value) is dict and len(value) == 1 and not _AVRO_TYPES.isdisjoint(value):
         return next(iter(value.values()))
     return value
@@ -41,7 +50,8 @@ def flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 def joined(parts: Any) -> str | None:
     """The time that several columns hold between them, or None if the first is missing."""
     texts = list(map(text_of, parts))
-    return " ".join(filter(None, texts)) if texts and texts[0] else None
+    # A column of dates often has midnight for a time.
+    return _MIDNIGHT.sub("", " ".join(filter(None, texts))) if texts and texts[0] else None
 
 
 def is_empty(value: object) -> bool:

@@ -34,7 +34,7 @@ def backfill(
     from features.clock import DAY
     from features.errors import BadInput
     from fraudline.inputs import label_feed, open_for, required_bundle
-    from fraudline.namespaces import restore_control
+    from fraudline.namespaces import check_numbering, restore_control
     from fraudline.terminal import progress_bar
     from scoring.filling import describe_unfilled
     from scoring.scorer import Scorer
@@ -54,6 +54,7 @@ def backfill(
     before = math.inf if until is None else (clock.day(until) + 1) * DAY
     feed = label_feed(label_delay, labels, scorer.profile, scorer.label_delay)
     source = open_for(scorer, file, identity)
+    check_numbering(space, source)
     feed = source.labelled_by(feed)
     if source.times[0] >= before:
         raise BadInput(f"{source.name} starts at {clock.describe(source.times[0])}, after --until {until}.")

@@ -53,13 +53,12 @@ def profile(
     if out and rules and out.resolve() == rules.resolve():
         raise BadInput("The profile and the rules need a file each.")
     with ExitStack() as outputs:
-        profile_path, rules_path = (
-            target and outputs.enter_context(staged(target)) for target in (out, rules)
-        )
+        profile_path = out and outputs.enter_context(staged(out))
         with _any_secret_key(), progress_bar() as progress:
             draft = checked_draft(file, identity, stated, progress)
             text, starters = draft.text, draft.starters
-            if rules_path:
+            if rules and not draft.fault:
+                rules_path = outputs.enter_context(staged(rules))
                 rules_path.write_text(_starter_rules(draft, file, identity, progress), encoding="utf-8")
         if profile_path:
             profile_path.write_text(text, encoding="utf-8")

@@ -45,6 +45,7 @@ def replay(
     from features.labels import USUAL_DELAY
     from features.profile import load_profile
     from fraudline.inputs import check_times, first_second, label_feed, open_file
+    from fraudline.namespaces import check_numbering
     from fraudline.terminal import progress_bar, say
     from scoring.bundle import load_bundle
     from stream.state.models import Models
@@ -63,6 +64,7 @@ def replay(
     source = open_file(file, identity, chosen, manifest.columns if manifest else ())
     if manifest:
         check_times(source, manifest)
+    check_numbering(space, source)
     feed = source.labelled_by(feed)
     since = first_second(source, first_day)
     with progress_bar() as progress:

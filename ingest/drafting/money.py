@@ -5,19 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ingest.currencies import currency_column
+from ingest.currencies import currencies_among, currency_column
 from ingest.drafting import names
 from ingest.drafting.samples import ColumnSample
 from ingest.drafting.toml_text import quoted
 from ingest.notations import CURRENCY_CODES
 
-_CONVERTED = f"converted|base|{CURRENCY_CODES.lower()}"
+_HAS_DIGITS = re.compile(r"\W*\d").match
+_CONVERTED = f"converted|{CURRENCY_CODES.lower()}"
 
 
 def rank_as_amount(column: ColumnSample, columns: Sequence[ColumnSample]) -> tuple[object, ...]:
     """Where the amounts are in several currencies, a column that has them in one comes first."""
     named = column.called(names.AMOUNT), column.called(names.MONEY)
-    able = named[0] or (column.numbers is not None and (named[1] or not column.whole))
+    able = (
+        named[0]
+        or (named[1] and column.mostly(_HAS_DIGITS))
+        or (column.numbers is not None and not column.whole)
+    )
     return (
         able,
         *named,
@@ -33,9 +38,9 @@ def currency_lines(amount: ColumnSample, columns: Sequence[ColumnSample]) -> str
     column, codes = _currencies(amount, columns)
     if len(codes) > 1 and amount.called(_CONVERTED):
         return "\ncurrency = false  # The amount seems to be in one currency already."
-    if not column or not codes or not all(re.fullmatch(r"\w{3}", code) for code in codes):
+    if not column or not codes:
         return ""
-    wanted = f"Add the worth in {codes[0]} of one {', '.join(codes[1:]) or 'of any other currency'}."
+    wanted = f"Add a rate for {', '.join(map(quoted, codes[1:20])) or 'any other currency'}."
     return f"\ncurrency = {quoted(column)}\nrates = {{ {quoted(codes[0])} = 1 }}  # {wanted}"
 
 
@@ -44,5 +49,5 @@ def _currencies(amount: ColumnSample, columns: Sequence[ColumnSample]) -> tuple[
     name = currency_column(amount.name, (column.name for column in columns))
     for column in (column for column in columns if column.name == name):
         values = (column.values[at] for at in np.argsort(-np.bincount(column.codes), kind="stable"))
-        return name, list(dict.fromkeys(value.upper() for value in values if value))
+        return name, currencies_among(values)
     return None, []

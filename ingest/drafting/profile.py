@@ -1,5 +1,6 @@
 """A first profile for a user's file, guessed from its columns' names and first rows."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -105,7 +106,7 @@ def draft_with_starters(
         if column not in categorical and column.whole and column.called(f"{names.CODE}|id")
     ]
     secret = [column for column in (*client, *rest) if _is_secret(column)]
-    shown = [column for column in categorical if column not in secret and len(column.present) > 1][:3]
+    shown = [column for column in categorical if column not in secret and _is_plain_category(column)][:3]
     dates = [column for column in dated if ignored.get(column.name) == _DATE]
     taken = {*table.places, time.name, *(column.name for column in late)}
     signals, starters = (
@@ -215,6 +216,10 @@ def _as_client(column: ColumnSample, id_is_a_persons: bool) -> tuple[object, ...
         not _as_own_card(column)[0],
         named,
         person,
+        not (person and card),
+        not re.search(
+            r"\.\d$", column.name
+        ),  # pandas marks the second column of a name, which is the payee's.
         column.uniqueness,
     )
 
@@ -256,6 +261,12 @@ def _is_long_code(column: ColumnSample) -> bool:
     return alike or column.called(f"{names.CODE}|id")
 
 
+def _is_plain_category(column: ColumnSample) -> bool:
+    """Free text and accounts may tell a person, and an alert is read by many."""
+    may_tell = (column.holds_words or column.called(names.PERSON)) and not column.called(names.CODE)
+    return len(column.present) > 1 and not (may_tell and len(column.present) > 20)
+
+
 def _is_prose(column: ColumnSample) -> bool:
     repeated_code = _is_long_code(column) and column.uniqueness < 0.5
     return column.numbers is None and len(column.present) > _MOST_CATEGORIES and not repeated_code
@@ -265,19 +276,28 @@ def _is_secret(column: ColumnSample) -> bool:
     named = column.called(names.SECRET) and len(column.present) > 2
     hashed = bool(column.present) and all(is_concealed(str(value)) for value in column.present[:20])
     is_address = column.called(names.ADDRESS) and column.holds_words and len(column.present) > 10
-    return named or hashed or column.holds_cards or column.holds_emails or is_address
+    is_phone = column.called(names.PHONE) and column.mostly(re.compile(r"[-+(). \d]{7,}").fullmatch)
+    return (
+        named
+        or hashed
+        or column.holds_cards
+        or column.holds_emails
+        or column.holds_ibans
+        or is_address
+        or is_phone
+    )
 
 
 def _is_personal(column: ColumnSample) -> bool:
-    if column.called(names.PAYEE) or len(column.present) <= 5:
+    if column.called(names.THING) or len(column.present) <= 5:
         return False
-    is_name = column.called(names.OWN_NAME) or (
-        column.called(names.PERSON)
-        and column.holds_words
-        and column.uniqueness > 0.01
-        and not column.called(f"{names.CODE}|{names.ADDRESS}|agent|city|state|segment")
+    is_someone = column.called(f"^({names.PERSON}|{names.PAYEE})$") and column.holds_words
+    has_no_digits = column.mostly(lambda text: not any(map(str.isdigit, text)))
+    return (
+        column.called(names.NEVER_KEPT)
+        or (has_no_digits and (is_someone or column.called(names.OWN_NAME)))
+        or (column.called(names.OWN_NAME) and column.holds_words)
     )
-    return column.called(names.NEVER_KEPT) or (is_name and column.numbers is None)
 
 
 def _unfit(column: ColumnSample, seconds: Doubles | None, label: ColumnSample | None) -> str | None:

@@ -95,6 +95,10 @@ class ColumnSample:
     def holds_emails(self) -> bool:
         return self.mostly(re.compile(r"[^@\s]+@[^@\s]+").fullmatch)
 
+    @cached_property
+    def holds_ibans(self) -> bool:
+        return self.mostly(re.compile(r"[A-Z]{2}\d\d( ?[A-Z\d]){11,30}").fullmatch)
+
     @property
     def holds_words(self) -> bool:
         """As a name or a street does, and an id does not."""

@@ -11,6 +11,8 @@ from ingest.drafting import names
 from ingest.drafting.samples import ColumnSample
 
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([AP]M)?", re.I).fullmatch
+_ZONE = re.compile(r"[A-Z]|[-+]\d").match
+_ENDS_WITH_ZONE = re.compile(r":\d\d[.\d]*( ?[AP]M)? ?(?![AP]M)[-+A-Z]").search
 
 
 def rank_as_time(column: ColumnSample) -> tuple[object, ...]:
@@ -40,16 +42,18 @@ def time_parts(columns: Sequence[ColumnSample], best: ColumnSample | None) -> li
 
     is_date = best and (best.dates is not None or best.mostly_dates) and rank_as_time(best)[2]
     if best and is_date:
-        date, has_time = [best], best.mostly(re.compile(r"\d:\d\d").search)
+        date, has_time = [best], best.mostly(re.compile(r"[ T](?!00:00:00)\d\d?:\d\d").search)
     elif len(date := numbers("year", "month", "day")) == 3 and not (best and best.uniqueness > 0.5):
         has_time = False
     else:
         return []
     clocks = [own for own in columns if own.present and own.mostly(_TIME_OF_DAY)]
     clock = [] if has_time else clocks[:1] or numbers("hour", "minute", "second")
-    # A customer's own zone says nothing of the time's.
-    zones = [own for own in columns if own.called(f"^({names.ZONE})$") and len(own.present) <= 2]
-    parts = [*date, *clock, *(zones[:1] if clock else [])]
+    parts = [*date, *clock]
+    # A zone that stands elsewhere is the customer's, and says nothing of the time.
+    after = columns[max(map(columns.index, parts)) + 1 :][:1]
+    if (clock or has_time) and not parts[-1].mostly(_ENDS_WITH_ZONE):
+        parts += (own for own in after if own.called(f"^({names.ZONE})$") and own.mostly(_ZONE))
     return parts if parts[1:] else []
 
 
@@ -59,6 +63,8 @@ def time_format(time: ColumnSample) -> tuple[TimeFormat, str]:
     if time.numbers is None or time.mostly(re.compile(r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?").fullmatch):
         return "datetime", every
     if like_serial_dates(time.numbers):
+        if time.notation.zone != "UTC":
+            return "datetime", every
         return "spreadsheet", "These look like a spreadsheet's serial dates, which count days."
     if (latest := np.nanmax(time.numbers)) > 5e8:
         return "epoch_ms" if latest > 1e11 else "epoch", every

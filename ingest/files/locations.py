@@ -27,8 +27,10 @@ _ZIP = b"PK\x03\x04"
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _PACKING = r"(\.(gz|bz2|xz|zst|lz4|zip))?"
 _TABLE = re.compile(rf"[^._~].*\.(csv|tsv|txt|parquet|pq|jsonl|ndjson|json|xls[xmb]?|ods){_PACKING}", re.I)
-_PART = re.compile(rf"(part|data)?[-_]?\d[\w-]*{_PACKING}|\w+=.*")
+_PART = re.compile(rf"((part|data)?[-_]?\d|[a-z][\w-]*\d{{5}})[\w-]*{_PACKING}|\w+=.*", re.I)
 """A warehouse's file with no ending, or its folder for one month or one value of a column."""
+_BESIDE = re.compile(r"identit|label|readme|manifest|submission|^test")
+"""What often stands beside a table, and is no part of it."""
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, pa.ArrowInvalid)
 
 
@@ -90,6 +92,8 @@ class Found:
 
     name: str
     parts: list[Location]
+    left_out: Sequence[str] = ()
+    """What else a folder or a workbook holds that may be more of the table."""
 
 
 def paths_of(files: Files) -> list[Path]:
@@ -100,14 +104,17 @@ def find(files: Files, kind: str = "transaction") -> tuple[Found, Found | None]:
     """The table of this kind that the paths name or hold and, in a zip or folder, its identities."""
     paths = [match for path in paths_of(files) for match in _matches(path)]
     found = [_find(path, kind) for path in paths]
-    parts, twins = ([location for own in found for location in own[at]] for at in (0, 1))
+    parts, twins, others = ([location for own in found for location in own[at]] for at in range(3))
+    parts = [part for part in parts if not _is_empty(part)] or parts[:1]
     name = str(paths[0]) + (f" and {len(paths) - 1} more" if paths[1:] else "")
     seen: dict[tuple[Path, str], Location] = {}
     for part in parts:
         # With no ids, nothing else would show that a table is there twice.
         if (first := seen.setdefault((Path(part.name).resolve().parent, _stem(part)), part)) is not part:
             raise BadInput(f"{first.name} and {part.name} look like one table twice. Name one of them.")
-    return Found(name, parts), Found(name, twins) if twins else None
+    return Found(name, parts, [own.member or own.path.name for own in others]), Found(
+        name, twins
+    ) if twins else None
 
 
 def _matches(path: Path) -> list[Path]:
@@ -115,13 +122,18 @@ def _matches(path: Path) -> list[Path]:
     return [path] if path.exists() else list(map(Path, sorted(glob.glob(str(path))))) or [path]  # noqa: PTH207
 
 
-def _find(path: Path, kind: str) -> tuple[list[Location], list[Location]]:
+def _find(path: Path, kind: str) -> tuple[list[Location], ...]:
+    """The table's parts, those of its identities, and what is left out."""
     with _explained(str(path)):
         if archive := next((parent for parent in path.parents if parent.is_file()), None):
             held = _members(archive)
             chosen = [own for own in held if path.relative_to(archive).as_posix() == own.member]
             if not chosen:
                 raise BadInput(f"{archive} does not hold {path.relative_to(archive)}.{_listing(held)}")
+        elif (path / "_delta_log").exists():
+            raise BadInput(
+                f"{path} is a Delta Lake table, which keeps its deleted rows. Export it as Parquet."
+            )
         elif path.is_dir():
             chosen = _choose(held := list(map(Location, _files_in(path))), kind)
         elif path.exists() and not path.is_file():
@@ -129,7 +141,7 @@ def _find(path: Path, kind: str) -> tuple[list[Location], list[Location]]:
         elif _starts(path, _ZIP, _OLD_WORKBOOK):
             chosen = _choose(held := _members(path), kind)
         else:
-            return [Location(path)], []
+            return [Location(path)], [], []
         if not chosen:
             raise BadInput(f"{path} holds no {kind} table.{_listing(held)}")
         stems = {_stem(own) for own in chosen}
@@ -138,8 +150,10 @@ def _find(path: Path, kind: str) -> tuple[list[Location], list[Location]]:
         }
         twins = [own for own in held if _stem(own) in twin_stems - stems and not _is_empty(own)]
         twins = [own for own in twins if _place(own) in map(_place, chosen)] or twins[:1]
-        filled = [own for own in chosen if not _is_empty(own)] or chosen[:1]
-        return _unpacked(filled, kind), _unpacked(twins, "identity")
+        others = (
+            [] if archive else [own for own in held if own not in chosen and not _BESIDE.search(_stem(own))]
+        )
+        return _unpacked(chosen, kind), _unpacked(twins, "identity"), others
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -152,7 +166,8 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 
 def _choose(held: list[Location], kind: str) -> list[Location]:
-    fitting = [location for location in held if kind.removesuffix("y") in _stem(location)] or held
+    fitting = [location for location in held if kind.removesuffix("y") in _stem(location)]
+    fitting = fitting or [location for location in held if not _BESIDE.search(_stem(location))] or held
     return [location for location in fitting if _stem(location).startswith("train")] or fitting
 
 
@@ -162,7 +177,8 @@ def _unpacked(locations: list[Location], kind: str) -> list[Location]:
 
 
 def _is_empty(location: Location) -> bool:
-    return not location.member and not location.path.stat().st_size
+    with location.open() as stream:
+        return not stream.read(1)
 
 
 def _starts(path: Path, *beginnings: bytes) -> bool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from features.clock import Clock
-from features.dates import order_among, short_dates
+from features.dates import order_among, short_dates, year_may_be_first
 from features.errors import BadInput
 from features.rows import Integers
 from ingest.files.cells import Cells, Column
@@ -34,7 +34,8 @@ class Table:
         folded = set(map(fold, names))
         if isinstance(source, Found):
             parts = [open_format(own, lambda cell: fold(cell) in folded, encoding) for own in source.parts]
-            source = Parts(source.name, parts) if parts[1:] else parts[0]
+            in_folders = "=" in parts[0].name.removeprefix(source.name)
+            source = Parts(source.name, parts) if parts[1:] or in_folders else parts[0]
         self.name, self._format, self._secret = source.name, source, secret
         self.clock = Clock("datetime")
         self._made: dict[str, tuple[Sequence[str], Callable[[Cells, int], Column]]] = {}
@@ -84,6 +85,11 @@ class Table:
             year_is_last = any(int(last) > 31 or int(middle) > 12 for _, middle, last in dates)
             if not dates or (year_is_last and order_among(dates)):
                 break
+        if year_may_be_first(dates):
+            raise BadInput(
+                f"{self.name} has dates in which the year may come first or last. "
+                'Set date_order = "ymd" or "dmy" in the profile, or give `profile` --date-order.'
+            )
         if dates:
             self.clock = replace(clock, dates=replace(clock.dates, order=order_among(dates)))
 

@@ -14,7 +14,7 @@ from features.errors import BadInput
 from features.labels import LabelFeed, Report, in_force
 from features.profile import ROW_NUMBER, Profile, Schema
 from features.rows import Doubles, Integers, Mask, Rows, concatenate
-from ingest.currencies import NO_RATE, convert, currency_column, rate_of
+from ingest.currencies import NO_RATE, convert, currencies_among, currency_column, rate_of
 from ingest.files.cells import Cells
 from ingest.files.chunks import Chunk, ahead, in_order, rows_of, take_rows
 from ingest.files.formats import Format
@@ -38,11 +38,14 @@ class TransactionFile:
         self._table = self._open(sources.transactions)
         self._identities = self._open(sources.identities) if sources.identities else None
         self.name, self.archive = self._table.name, sources.archive
-        if profile.id == ROW_NUMBER and ROW_NUMBER not in self._table:
+        if left_out := isinstance(sources.transactions, Found) and sources.transactions.left_out:
+            self.notices.append(f"Not read: {listed(left_out)}. To read several as one table, name each.")
+        self.numbered = profile.id == ROW_NUMBER and ROW_NUMBER not in self._table
+        if self.numbered:
             self._table.number_rows(ROW_NUMBER, prefix)
         self._check_roles(identity is not None)
         self._currency = profile.currency_column or currency_column(profile.amount, self._table.places)
-        self._currencies: set[str] = set()
+        self._currencies, self._signs = set[str](), set[str]()
         self.labelled = profile.label in self._table
         named = set(profile.named)
         wordy = self._table.wordy([name for name in self._table.places if name not in named])
@@ -99,10 +102,10 @@ class TransactionFile:
 
     def check_one_currency(self) -> None:
         """Raises BadInput if the amounts are in several, and the profile does not say what to do."""
-        if len(self._currencies) > 1:
+        if len(found := max(self._currencies, self._signs, key=len)) > 1:
             column = self._currency or "currency"
             raise BadInput(
-                f"{self.name} has amounts in {listed(sorted(self._currencies))}, which cannot be added or "
+                f"{self.name} has amounts in {listed(sorted(found))}, which cannot be added or "
                 f'compared. In the profile, name the column that tells which (currency = "{column}") and '
                 "give the worth of each in one currency, as in rates = { EUR = 1, JPY = 0.006 }. "
                 "If the amounts are in one currency already, set currency = false."
@@ -224,7 +227,9 @@ class TransactionFile:
                 np.isnan(np.array([rate_of(profile, code) for code in codes]))[places], column, NO_RATE
             )
         elif profile.currency is None:
-            self._currencies |= {code.upper() for code in codes if code} or cells.units(profile.amount)
+            self._currencies.update(currencies_among(codes))
+        if profile.currency is not False and len(profile.rates) < 2:
+            self._signs |= cells.units(profile.amount)
 
     def _survey_identities(self, table: Table) -> None:
         profile = self.profile

@@ -8,7 +8,7 @@ from typing import Any
 import fastavro
 
 from ingest.messages.fields import Document
-from ingest.messages.logical_types import Convert, by_name, for_record, shortest_float
+from ingest.messages.logical_types import AVRO_TIMES, Convert, by_name, for_record, shortest_float
 
 _LONGEST_RECURSIVE = 2000
 """Bytes. Each can open another level of a record that holds itself, and the library has no limit of depth."""
@@ -20,7 +20,7 @@ def reader(
     named: dict[str, Any] = {}
     types = _Types(is_amount)
     for schema in map(json.loads, (*references, text)):
-        parsed, convert = fastavro.parse_schema(schema, named), types.convert(schema)
+        convert, parsed = types.convert(schema), fastavro.parse_schema(schema, named)
 
     def read(payload: bytes) -> Document:
         if types.is_recursive and len(payload) > _LONGEST_RECURSIVE:
@@ -52,6 +52,8 @@ class _Types:
             self.is_recursive |= name in self._open
             return shortest_float if schema == "float" and self._is_amount(field) else self._records.get(name)
         own = by_name(schema.get("connect.name"), schema.get("connect.parameters", {}))
+        if schema.get("logicalType") in AVRO_TIMES:  # The library would fail on a time past the year 9999.
+            own = AVRO_TIMES[schema.pop("logicalType")]
         if "fields" not in schema:
             self.convert(schema.get("items") or schema.get("values") or "null")
             return own or self.convert(schema["type"], field)

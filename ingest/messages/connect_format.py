@@ -11,6 +11,8 @@ from ingest.messages.logical_types import Convert, by_name, for_record
 
 _CHANGES = {"c": None, "r": None, "u": "update", "d": "delete", "t": "truncate", "m": "message"}
 """Debezium's operations. An insert and a snapshot's read change nothing that was there."""
+FLAT_MARKS = "__op", "__deleted"
+"""What is left of an envelope after Debezium's ExtractNewRecordState."""
 
 
 class _WithSchema(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -46,6 +48,12 @@ def _for_type(schema: dict[str, Any]) -> Convert | None:
     return named or for_record({field["field"]: _for_type(field) for field in schema.get("fields", ())})
 
 
+def refuse_change(operation: object, deleted: object) -> None:
+    """Given the values of FLAT_MARKS. Raises PassedOver."""
+    if operation in ("u", "d") or deleted in (True, "true"):
+        raise PassedOver("update" if operation == "u" else "delete")
+
+
 def row_of(document: Document, takes_updates: bool) -> Document:
     """The row that a change event adds. Any other document comes back as it is. Raises PassedOver."""
     operation, after = document.get("op"), document.get("after")
@@ -55,4 +63,6 @@ def row_of(document: Document, takes_updates: bool) -> Document:
         return document
     if (change := _CHANGES[operation]) and not (change == "update" and takes_updates):
         raise PassedOver(change)
-    return after or document
+    if after and len(after) == 1 and next(iter(after)).endswith("Value"):  # Avro's JSON form names its type.
+        (after,) = after.values()
+    return after if type(after) is dict else document

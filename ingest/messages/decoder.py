@@ -17,6 +17,7 @@ from features.rows import Rows, Tokens, blank_rows
 from features.values import LARGEST, LONG, Code, exact_code, flag_of, short_text, text_of
 from ingest.conversions import conversion
 from ingest.currencies import NO_RATE, convert
+from ingest.messages.connect_format import FLAT_MARKS, refuse_change
 from ingest.messages.fields import Document, Fields, Rejected
 from ingest.messages.json_format import MAX_BYTES, parse, parse_quickly
 from ingest.messages.key_order import KeyOrder, Picked
@@ -106,7 +107,7 @@ class RowDecoder:
             for name in schema.numbers
         ]
         self._spellings = Spellings([*profile.named, *schema.position, *self._texts])
-        self._roles = profile.id, profile.time, profile.amount, *profile.time_columns
+        self._roles = profile.id, profile.time, profile.amount, *FLAT_MARKS, *profile.time_columns
         self._order = KeyOrder(schema.numbers, self._texts, self._roles, self._spellings)
         self._unsampled = _SAMPLE_EVERY
         self._nothing = Decoded(blank_rows(schema, []), [], {})
@@ -141,7 +142,9 @@ class RowDecoder:
             try:
                 id_ = fields.required(profile.id, roles[0], short_text)
                 if self._has_payment:
-                    time = fields.optional(profile.time, roles[3:], joined) if roles[1] is None else roles[1]
+                    if roles[3] or roles[4]:
+                        refuse_change(roles[3], roles[4])
+                    time = fields.optional(profile.time, roles[5:], joined) if roles[1] is None else roles[1]
                     payment = (
                         fields.time(profile.time, time),
                         fields.required(profile.amount, roles[2], read_number),
@@ -170,8 +173,10 @@ class RowDecoder:
         matrix = flat.reshape(len(ids), len(self._readers))
         codes = np.frombuffer(bytearray().join(tokens), np.int64).reshape(len(ids), len(tables))
         rows = Rows(self.schema, ids, times, amounts, matrix, codes, vocabulary)
-        decoded = self._check_large(Decoded(rows, kept, rejects), messages)
-        return self._converted(decoded) if self._has_payment and profile.rates else decoded
+        decoded = Decoded(rows, kept, rejects)
+        if self._has_payment and profile.rates:
+            decoded = self._converted(decoded)
+        return self._check_large(decoded, messages)
 
     def _converted(self, decoded: Decoded) -> Decoded:
         rows, column = decoded.rows, str(self.profile.currency)

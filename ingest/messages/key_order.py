@@ -32,7 +32,7 @@ class KeyOrder:
     def __init__(
         self, numbers: Sequence[str], texts: Sequence[str], roles: Sequence[str], spellings: Spellings
     ) -> None:
-        """`roles` names the id, time, amount and the time's parts."""
+        """`roles` names the id, time and amount, and whatever else is wanted as it was written."""
         self._numbers, self._texts, self._roles, self._spellings = numbers, texts, roles, spellings
         self.reader: Reader | None = None
         self._start_over()

@@ -46,14 +46,32 @@ def shortest_float(value: float) -> float:
 
 
 def _counting(microseconds: float, shown: Callable[[datetime], object] = lambda moment: moment) -> Convert:
-    return lambda count: (
-        shown(_EPOCH + timedelta(microseconds=count * microseconds)) if type(count) is int else count
-    )
+    def convert(count: object) -> object:
+        try:
+            return (
+                shown(_EPOCH + timedelta(microseconds=count * microseconds)) if type(count) is int else count
+            )
+        except OverflowError:  # A database's "infinity".
+            return None
+
+    return convert
 
 
+def _in_utc(moment: datetime) -> datetime:
+    return moment.replace(tzinfo=UTC)
+
+
+AVRO_TIMES = {
+    "date": _counting(86_400_000_000, datetime.date),
+    "timestamp-millis": _counting(1000, _in_utc),
+    "timestamp-micros": _counting(1, _in_utc),
+    "timestamp-nanos": _counting(0.001, _in_utc),
+    "local-timestamp-millis": _counting(1000),
+    "local-timestamp-micros": _counting(1),
+}
 # Debezium's timestamps are a database's local times, so they get no zone.
 BY_NAME: dict[str, Convert] = {
-    _CONNECT + "Timestamp": _counting(1000, lambda moment: moment.replace(tzinfo=UTC)),
+    _CONNECT + "Timestamp": _counting(1000, _in_utc),
     _CONNECT + "Date": _counting(86_400_000_000, datetime.date),
     _CONNECT + "Time": _counting(1000, datetime.time),
     _DEBEZIUM + "time.Timestamp": _counting(1000),

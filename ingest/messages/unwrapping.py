@@ -10,6 +10,7 @@ from decimal import Decimal
 import orjson
 
 from features.profile import Profile
+from features.values import MISSING
 from ingest.messages import connect_format
 from ingest.messages.fields import BASE64, Document, Rejected
 from ingest.messages.json_format import check_size, parse
@@ -18,7 +19,7 @@ from ingest.spellings import fold
 
 _FRAME = 5
 """Schema Registry's: a zero, and the schema's id."""
-_ENVELOPE = rb'\s*\{\s*"(?:schema|payload|before|after|op)"'
+_ENVELOPE = rb'\s*\{\s*"(?:schema|payload|before|after|op|ts_ms|(?:source|transaction)(?="\s*:\s*[{n]))"'
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ def no_registry(_id: int) -> Registered:
 
 def _plain(value: object) -> object:
     return plain_decimal(value) if isinstance(value, Decimal) else base64.b64encode(value).decode()  # type: ignore[arg-type]
+
+
+def _is_base64(value: object) -> bool:
+    return type(value) is str and value not in MISSING and BASE64.fullmatch(value) is not None
 
 
 def _write(row: Document) -> bytes:
@@ -97,7 +102,7 @@ class Unwrapper:
             content = parse(content)
         row = connect_format.row_of(content, self._takes_updates) if self._opens else content
         for name in row if self._scales else ():
-            if (scale := self._scales.get(fold(name))) is not None and BASE64.fullmatch(str(row[name])):
+            if (scale := self._scales.get(fold(name))) is not None and _is_base64(row[name]):
                 row[name] = scaled(row[name], scale)
         return _write(row)
 
@@ -108,7 +113,9 @@ class Unwrapper:
             return bytes
         if len(message) <= _FRAME:
             raise Rejected("not-json", "The message starts as Schema Registry's do, and holds nothing.")
-        schema = self._registry(id_ := int.from_bytes(frame))
+        if (id_ := int.from_bytes(frame)) >= 2**31:
+            raise Rejected("not-json", "The message starts as Schema Registry's do, but with no schema's id.")
+        schema = self._registry(id_)
         try:
             self._readers[frame] = _reader_of(schema, lambda name: fold(name) == self._amount)
         except Exception as error:

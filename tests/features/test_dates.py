@@ -37,7 +37,8 @@ def test_one_moment_in_many_forms(written):
         (Dates(pattern="%d%m%Y-%H.%M", zone="Europe/Berlin"), "15032024-15.05"),
         (Dates(pattern="%d%m%Y-%H.%M"), "2024-03-15T14:05:00Z"),
         (Dates("ymd"), "24/03/15 14:05"),
-        (Dates("mdy"), "15.03.2024 14:05"),
+        (Dates("mdy"), "03.15.2024 14:05"),
+        (Dates(), "2024-03-15 10:05:00 America/New_York"),
     ],
 )
 def test_what_the_profile_states(dates, written):
@@ -73,8 +74,6 @@ def test_a_doubt_names_the_setting_that_settles_it(dates, written, words):
         (["1/2/24", "2/24/24"], "mdy"),
         (["01/02/2024", "31/01/2024"], "dmy"),
         (["10/03/2024", "11/03/2024"], None),
-        (["24/03/10", "24/03/11"], None),
-        ([f"24/03/{day}" for day in range(10, 30)], "ymd"),
     ],
 )
 def test_a_columns_dates_show_their_order(written, order):

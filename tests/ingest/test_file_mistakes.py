@@ -75,6 +75,11 @@ AT_OPENING = {
         'order_id,paid_at,amount\n1,2024-01-01,1.234\n2,2024-01-01,"1,5"\n3,2024-01-01,2.5',
         "line 2: amount",
     ),
+    "either year": (
+        "order_id,paid_at,amount\n1,24/03/13,1\n2,24/03/14,1\n",
+        "the year may come first or last",
+    ),
+    "either euro": (text(changed(amount="1.234 €")), "which can be 1234 or 1.234"),
     "no such day": (text(changed(paid_at="31.02.2024")), 'line 42: paid_at is "31.02.2024", expected a date'),
     "no clue to the mark": ("order_id;paid_at;amount\n1;2024-01-01;1.234\n", "line 2: amount is"),
     "odd label": (text(changed(fraud=2)), 'line 42: fraud is "2", expected 1 for fraud or 0'),

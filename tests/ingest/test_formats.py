@@ -71,6 +71,12 @@ FORMS = {
     "insert": {"before": None, "after": PAYMENT, "op": "c"},
     "snapshot": {"schema": struct(after=ROW), "payload": {"after": ENCODED, "source": {}, "op": "r"}},
     "unions": PAYMENT | {"channel": {"string": "web"}, "AMOUNT": {"double": 20.5}, "amount": None},
+    "source first": {"source": {}, "op": "c", "after": {"db.payments.Value": PAYMENT}},
+    "own scale": PAYMENT | {"amount": {"scale": 2, "value": "CAI="}, "__op": "c", "__deleted": "false"},
+    "infinity": {
+        "schema": struct(until=ROW["fields"][0] | {"field": "until"}),
+        "payload": PAYMENT | {"until": 2**63 - 1},
+    },
     "money": PAYMENT | {"amount": "$20.50", "gift": "\\N"},
     "milliseconds": PAYMENT | {"paid_at": 1714557605000},
     "Jackson": PAYMENT | {"paid_at": [2024, 5, 1, 10, 0, 5]},
@@ -97,11 +103,11 @@ def test_updates_and_deletes_are_passed_over_but_a_labels_update_counts():
         {"before": PAYMENT, "after": PAYMENT, "op": "u"},
         {"before": PAYMENT, "after": None, "op": "d"},
     ]
-    rejects = decode(as_json(changes)).rejects
+    rejects = decode(as_json([*changes, PAYMENT | {"__op": "u"}, PAYMENT | {"__deleted": "true"}])).rejects
     assert [(type(own), own.cause) for own in rejects.values()] == [
         (PassedOver, "update"),
         (PassedOver, "delete"),
-    ]
+    ] * 2
     (update,) = as_json([{"after": {"order_id": 1, "fraud": "yes"}, "op": "u"}])
     assert Decoder(PROFILE, PROFILE.schema()).label(update)[1].fraud
 
@@ -180,6 +186,8 @@ def test_bytes_that_do_not_fit_are_set_aside_alone(write, server, monkeypatch):
     decoded = decode([good[:-3], good[:5] + b"\xff" * 40, b"\0\0\0\0\x63" + good[5:], good[:4], good], server)
     causes = [reject.cause for reject in decoded.rejects.values()]
     assert (causes, decoded.kept) == (["not-its-schema", "not-its-schema", "unknown-schema", "not-json"], [4])
+    server.is_down = True
+    assert decode([b"\0\xff\xff\xff\xffjunk"], server).rejects[0].cause == "not-json"
     assert "FRAUDLINE_REGISTRY" in decode([good]).rejects[0].reason
 
 

@@ -1,5 +1,6 @@
 """Tables that lack an id or a client, come in parts, or hold several currencies."""
 
+import gzip
 import json
 from datetime import datetime, timedelta
 from io import BytesIO
@@ -12,6 +13,7 @@ from features.profile import load_profile, read_profile
 from ingest.drafting.profile import draft
 from ingest.files.transactions import TransactionFile
 from ingest.messages.decoder import Decoder
+from ingest.notations import read_number
 from tests.ingest.shop import FORMS, ROWS, SETTINGS, json_lines, profile, save, text
 from tests.ingest.test_drafting import drafted, handbook_rows, payments
 from tests.ingest.test_files import SHOP, everything, plain
@@ -37,12 +39,39 @@ def test_parts_are_one_table(clean, tmp_path):
     second = save(tmp_path / "out" / "part-10", FORMS["other-column-order.csv"](ROWS[20:]))
     for name in ("_SUCCESS", ".part-2.crc", "part-11.csv"):
         save(tmp_path / "out" / name, "")
+    save(tmp_path / "out" / "README.txt", "Made on Monday")
+    save(tmp_path / "out" / "part-12.csv.gz", gzip.compress(b""))
     for files in (tmp_path / "out", [first, second], tmp_path / "out" / "part-*[0z]"):
         assert everything(TransactionFile(files, SHOP)) == clean
     with pytest.raises(BadInput, match="look like one table twice"):
         TransactionFile([first, first], SHOP)
     with pytest.raises(BadInput, match="have different columns"):
         TransactionFile([first, save(tmp_path / "other.csv", "order_id,fraud\n1,1\n")], SHOP)
+
+
+def test_what_a_folder_leaves_out_is_told(tmp_path):
+    for name in ("transactions_2023.csv", "payments_2024.csv", "labels.csv"):
+        save(tmp_path / name, text(ROWS))
+    (notice,) = TransactionFile(tmp_path, SHOP).notices
+    assert notice.startswith("Not read: payments_2024.csv. ")
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(BadInput, match="is a Delta Lake table"):
+        TransactionFile(tmp_path, SHOP)
+
+
+def test_a_namespace_takes_one_file_of_numbered_rows(settings, command, tmp_path):
+    toml = save(tmp_path / "p.toml", 'time = "t"\namount = "sum"\nlabel = "fraud"')
+    first, second = (save(tmp_path / f"{time}.csv", f"t,sum\n{time},1\n") for time in (5, 6))
+    assert "Backfilled 1" in command("backfill", first, "--profile", toml)
+    assert "already seen" in command("backfill", first, "--profile", toml)
+    for name in ("backfill", "replay"):
+        with pytest.raises(BadInput, match="stand for another file's rows"):
+            command(name, second, "--profile", toml)
+
+
+@pytest.mark.parametrize("written", ["USD1234.50", "₹1,234.50", "1 234,50 zł", "US$ 1,234.50"])
+def test_money_as_people_write_it(written):
+    assert read_number(written) == 1234.5
 
 
 def test_a_folder_gives_its_files_a_column(clean, tmp_path):
@@ -113,7 +142,9 @@ def test_currencies_become_one(tmp_path):
 
 def test_currencies_are_never_mixed_unasked(command, tmp_path):
     signs = [row | {"amount": amount} for row, amount in zip(ROWS, ["€21", "¥3400"], strict=False)]
-    for rows in (signs, MIXED):
+    renamed = [row | {"Currency": None, "billing_currency": row["Currency"]} for row in MIXED]
+    renamed = [{name: own for name, own in row.items() if name != "Currency"} for row in renamed]
+    for rows in (signs, renamed, MIXED):
         with pytest.raises(BadInput, match=r"has amounts in .* set currency = false"):
             TransactionFile(path := save(tmp_path / "t.csv", text(rows)), SHOP)
     assert rows_in(path, profile(currency=False)).amount.tolist() == [21, 3400]
@@ -142,7 +173,7 @@ def test_a_processors_export(tmp_path):
         return {
             "Date": f"{at:%-m/%-d/%Y}",
             "Time": f"{at:%X}",
-            "TimeZone": "CET",
+            "TimeZone": "America/Chicago",
             "Currency": "eur",
             "Gross": chance.randrange(9999) / 100,
             "Amount Refunded": 0,
@@ -152,6 +183,7 @@ def test_a_processors_export(tmp_path):
             "From Email Address": f"{payer}@example.org",
             "To Email Address": f"{row % 90}@example.com",
             "Name": f"Ana Lee{payer}",
+            "Card Name": "Ana " + "l" * payer,
             "Shipping Address": f"{row % 250} Elm Street",
             "Transaction ID": f"t{row}",
             "Fraud": ["no", "yes"][fraud],
@@ -160,7 +192,7 @@ def test_a_processors_export(tmp_path):
     own = drafted(save(tmp_path / "t.csv", layout(columns)))
     assert (own.id, own.amount, own.client) == ("Transaction ID", "Gross", ("From Email Address",))
     assert (own.time_columns, own.date_order, own.rates) == (("Date", "Time", "TimeZone"), "mdy", {"EUR": 1})
-    assert {*own.ignored} == {"Amount Refunded", "Status", "Name"}
+    assert {*own.ignored} == {"Amount Refunded", "Status", "Name", "Card Name", "Card ID"}
     assert {*own.secret} == {"From Email Address", "To Email Address", "Shipping Address"}
 
 
