@@ -145,10 +145,7 @@ class RowDecoder:
                     if roles[3] or roles[4]:
                         refuse_change(roles[3], roles[4])
                     time = fields.optional(profile.time, roles[5:], joined) if roles[1] is None else roles[1]
-                    payment = (
-                        fields.time(profile.time, time),
-                        fields.required(profile.amount, roles[2], read_number),
-                    )
+                    payment = fields.time(profile.time, time), fields.amount(roles[2])
                 try:
                     row_numbers = self._pack_numbers(*own_numbers)
                 except struct.error, OverflowError:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from features.profile import Profile
+from features.values import LARGEST
+from ingest.notations import read_number
 
 Document = dict[str, Any]
 BASE64 = re.compile(r"([A-Za-z0-9+/]{4}){0,10}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
@@ -65,10 +67,21 @@ class Fields:
             raise Rejected("bad-value", f"{name} is {self._shown(name, written)}, expected a value.")
         return value
 
+    def amount(self, written: object) -> float:
+        if type(written) is float and -LARGEST <= written <= LARGEST:
+            return written
+        return self.required(self._profile.amount, written, read_number)
+
     def time(self, name: str, written: object) -> float:
-        time = self.required(name, written, self._read_time)
-        if self._earliest <= time <= self._latest:
-            return time
+        try:
+            if (
+                self._earliest <= (time := self._read_time(written)) <= self._latest
+                and type(written) is not bool
+            ):
+                return time
+        except ValueError:
+            pass
+        self.required(name, written, self._read_time)  # It names any other fault than the range.
         limits = " to ".join(str(self._profile.clock.write(limit)) for limit in self._profile.times)
         raise Rejected(
             "bad-time", f"{name} is {self._shown(name, written)}, outside the profile's range of {limits}."
