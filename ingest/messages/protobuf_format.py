@@ -86,7 +86,7 @@ def reader(
         return message_factory.GetMessageClass(kind).FromString, as_document(kind)
 
     def read(payload: bytes) -> Document:
-        indexes, start = _indexes(payload)
+        indexes, start = _indexes(payload) if payload[0] else ((0,), 1)
         parse, document = for_place(indexes)
         return document(parse(payload[start:]))
 
@@ -104,4 +104,4 @@ def _indexes(payload: bytes) -> tuple[tuple[int, ...], int]:
         size = 1 + (payload[at] >> 7)
         numbers.append((payload[at] & 127 | (payload[at + 1] << 7 if size > 1 else 0)) >> 1)
         at += size
-    return tuple(numbers[1:]) or (0,), at
+    return tuple(numbers[1:]), at
