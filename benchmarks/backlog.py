@@ -15,8 +15,6 @@ from scoring.scorer import Scorer
 from stream.state.namespace import Namespace
 from stream.state.rules import Rules
 
-PEER_SECONDS = 8
-
 
 @dataclass
 class Run:
@@ -68,19 +66,13 @@ def fraudline(inputs, count, bundle, rule_set=None):
 
 
 def peer(name, inputs, count, bundle):
-    """Timed from its first score, for some seconds or to the end."""
+    """Timed from its first score, to its last."""
     command = [PEERS_PYTHON, "-m", f"benchmarks.peers.{name}"]
     with namespace(inputs) as settings, Contender(command, settings, bundle) as running:
         first = running.wait(running.scored, "the first score")
         began, cpu, redis = time.perf_counter(), running.cpu(), redis_cpu(settings)
-        running.wait(
-            lambda: running.scored() >= count or time.perf_counter() > began + PEER_SECONDS, "the time"
-        )
-        # Ending just as a batch lands keeps a half-done batch from counting against the peer.
-        last = running.scored()
-        done = (
-            running.wait(lambda: (now := running.scored()) > min(last, count - 1) and now, "a batch") - first
-        )
+        running.wait(lambda: running.scored() >= count, "every score")
+        done = count - first
         seconds, cpu, redis = time.perf_counter() - began, running.cpu() - cpu, redis_cpu(settings) - redis
         return Run(done / seconds, 1e6 * cpu / done, 1e6 * redis / done)
 
@@ -93,7 +85,7 @@ def compare(rows, model, bundle, count, repeats):
             runs["floor"].append(floor(inputs, count))
             runs["fraudline"].append(fraudline(inputs, count, bundle))
             runs["Quix Streams"].append(peer("quix", inputs, count, bundle))
-            runs["stock Faust"].append(peer("stock_faust", inputs, count, bundle))
+            runs["Faust"].append(peer("batched_faust", inputs, count, bundle))
         ours, bare = runs["fraudline"], median(run.cpu for run in runs["floor"])
         table(
             f"Draining {count:,} transactions with the {model} model ({ours[0].flagged:.1%} flagged)",

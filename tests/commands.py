@@ -5,14 +5,21 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
+
+_LEAN = Path(__file__).with_name("lean")
+_NEVER_TRAIN = ("serve", "score", "backfill", "api", "archive", "doctor")
 
 
 def _command(args):
     return [sys.executable, "-m", "fraudline", *map(str, args)]
 
 
-def _environment(env):
-    return {**os.environ, **{name: str(value) for name, value in env.items()}}
+def _environment(args, env):
+    whole = {**os.environ, **{name: str(value) for name, value in env.items()}}
+    if args and args[0] in _NEVER_TRAIN:
+        whole["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_LEAN), whole.get("PYTHONPATH")]))
+    return whole
 
 
 def run(*args, check=True, env=None, timeout=300, **options):
@@ -20,7 +27,7 @@ def run(*args, check=True, env=None, timeout=300, **options):
     options.setdefault("input", "")
     done = subprocess.run(
         _command(args),
-        env=_environment(env or {}),
+        env=_environment(args, env or {}),
         capture_output=True,
         text=True,
         timeout=timeout,
@@ -41,7 +48,7 @@ class Spawned(subprocess.Popen):
         with self.out.open("wb") as out, self.err.open("wb") as err:
             super().__init__(
                 _command(args),
-                env=_environment({"PYTHONUNBUFFERED": 1, "TMPDIR": folder, **env}),
+                env=_environment(args, {"PYTHONUNBUFFERED": 1, "TMPDIR": folder, **env}),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,

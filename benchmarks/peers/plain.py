@@ -117,7 +117,9 @@ class Plain:
     def _rows(self, ids, documents):
         profile, schema, vocabulary = self.scorer.profile, self.scorer.schema, {}
         fields = list(map(schema.field, schema.texts))
-        tokens = [Tokens(vocabulary, conversion(profile, schema, name)) for name in schema.texts]
+        tokens = [
+            Tokens(vocabulary, conversion(profile, profile.clock, schema, name)) for name in schema.texts
+        ]
         time = np.array([profile.clock.read(document[profile.time]) for document in documents])
         amount = np.array([document[profile.amount] for document in documents], np.float64)
         if len(documents) == 1:  # A frame of one row would cost more than all the rest.

@@ -97,7 +97,7 @@ class Unwrapper:
         if self._opens and isinstance(content, bytes) and self._is_envelope(content):
             content = connect_format.payload_of(content)
         if isinstance(content, bytes):
-            if not (self._scales or self._is_envelope(content)):
+            if not (self._scales or (self._is_envelope(content) and b'"op"' in content)):
                 return content
             content = parse(content)
         row = connect_format.row_of(content, self._takes_updates) if self._opens else content

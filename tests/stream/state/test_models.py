@@ -4,10 +4,12 @@ import csv
 import json
 import re
 import shlex
+import shutil
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from msgspec.structs import replace
 
@@ -24,6 +26,16 @@ from tests.waiting import wait_for
 pytestmark = pytest.mark.real_kafka
 
 DOCS = Path(__file__).parents[3] / "docs/models.md"
+
+
+@pytest.fixture
+def narrow(made_up, tmp_path_factory):
+    """With few V columns, as the manual's steps read every row a dozen times."""
+    folder = tmp_path_factory.mktemp("narrow")
+    frame = pd.read_csv(made_up / "train_transaction.csv", dtype=str)
+    frame.iloc[:, :60].to_csv(folder / "train_transaction.csv", index=False)
+    shutil.copy(made_up / "train_identity.csv", folder)
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -158,19 +170,19 @@ def follow(section, block, settings, env, spawn):
 
 
 def test_the_docs_retrain_challenger_and_change_of_keys(
-    settings, namespace_env, spawn, command, made_up, small_bundle, tmp_path, monkeypatch
+    settings, namespace_env, spawn, command, narrow, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     do = partial(follow, settings=settings, env=namespace_env, spawn=spawn)
-    Path("bundle").symlink_to(small_bundle)
+    command("train", narrow, "--out", "bundle", "--trees", "8")
     do("Promote and roll back", 0)
     wait_for(Namespace(settings).workers, "the worker", 120)
-    command("replay", made_up)
+    command("replay", narrow)
 
     run(namespace_env | {"FRAUDLINE_ARCHIVE": "archive"}, "archive", "--once")
     retrained = do("A monthly retrain", 0).split()[-1]
     do("A challenger", 0)
-    expected = running.backtest(command, tmp_path / "file.csv", made_up, "--bundle", "march-bundle")
+    expected = running.backtest(command, tmp_path / "file.csv", narrow, "--bundle", "march-bundle")
     command("export", "--out", "march")
     labels = ("--labels", "march/labels.jsonl")
     assert (
@@ -200,7 +212,7 @@ def test_the_docs_retrain_challenger_and_change_of_keys(
         "its counts",
         30,
     )
-    with (made_up / "train_transaction.csv").open() as file:
+    with (narrow / "train_transaction.csv").open() as file:
         rows = list(csv.DictReader(file))
     frauds = {row["TransactionID"] for row in rows if row["isFraud"] == "1"}
     ours, theirs = (
@@ -222,7 +234,7 @@ def test_the_docs_retrain_challenger_and_change_of_keys(
         writer.writerows(rows)
     wait_for(Namespace(second).workers, "the new namespace's worker", 120)
     send(settings, "transactions", [last | {"TransactionID": 1}], key=last["card1"])
-    longer = "longer.csv", "--identity", made_up / "train_identity.csv"
+    longer = "longer.csv", "--identity", narrow / "train_identity.csv"
     for side, bundle, model in (settings, "march-bundle", retrained), (second, "keys-bundle", rekeyed):
         score = running.backtest(command, tmp_path / "longer-out.csv", *longer, "--bundle", bundle)["1"][0]
         wait_for(lambda side=side: "1" in latest(published(side, "scores")), "the new score", 120)

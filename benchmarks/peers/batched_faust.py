@@ -1,4 +1,4 @@
-"""Faust as it comes, one event at a time."""
+"""Faust as it comes, with each topic's events taken in batches."""
 
 import os
 import tempfile
@@ -7,6 +7,8 @@ import faust
 import orjson
 
 from benchmarks.peers.plain import Plain, topic
+
+BATCH = 2000
 
 plain = Plain()
 app = faust.App(
@@ -23,15 +25,18 @@ outputs = {name: app.topic(topic(name)) for name in ("scores", "alerts")}
 
 @app.agent(app.topic(topic("transactions")))
 async def transactions(events):
-    async for event in events:
-        for name, key, value in plain.score([orjson.loads(event)]):
+    async for batch in events.take(BATCH, within=0.1):
+        for name, key, value in plain.score(list(map(orjson.loads, batch))):
             await outputs[name].send(key=key.encode(), value=value)
 
 
-@app.agent(app.topic(topic("identities"), topic("labels")))
-async def others(stream):
-    async for event in stream.events():
-        plain.remember(event.message.topic.rpartition(".")[2], [orjson.loads(event.value)])
+def remembering(kind):
+    @app.agent(app.topic(topic(kind)), name=kind)
+    async def remember(events):
+        async for batch in events.take(BATCH, within=0.1):
+            plain.remember(kind, list(map(orjson.loads, batch)))
 
 
+remembering("identities")
+remembering("labels")
 faust.Worker(app, loglevel="error", redirect_stdouts=False).execute_from_commandline()
