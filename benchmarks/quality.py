@@ -124,6 +124,12 @@ def sparkov() -> Iterator[str]:
     yield line("sparkov, no labels, from 06-02", drafted("sparkov", "2019-05-25", "2019-06-02", None).test)
 
 
+def ecommerce() -> Iterator[str]:
+    yield line(
+        "ecommerce, no labels, from 01-08", drafted("ecommerce", "2015-01-07", "2015-01-08", None).test
+    )
+
+
 @cache
 def handbook_rows() -> Dataset:
     profile = load_profile(Path(__file__).parents[1] / "examples" / "handbook.toml")
@@ -154,7 +160,8 @@ def ageing() -> Iterator[str]:
 
 
 CASES: dict[str, Callable[[], Iterator[str]]] = {
-    case.__name__: case for case in (wide, run, unlabelled, features, handbook, ageing, attacks, sparkov)
+    case.__name__: case
+    for case in (wide, run, unlabelled, features, handbook, ageing, attacks, sparkov, ecommerce)
 }
 
 if __name__ == "__main__":

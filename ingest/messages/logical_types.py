@@ -16,7 +16,7 @@ _CONNECT, _DEBEZIUM = "org.apache.kafka.connect.data.", "io.debezium."
 _LONGEST_DECIMAL = 100
 
 
-def plain_decimal(number: Decimal) -> object:
+def _plain(number: Decimal) -> object:
     """A long whole number may be a card's, and keeps its digits as text."""
     if abs(number.adjusted()) > _LONGEST_DECIMAL:
         raise ValueError(f"a decimal has over {_LONGEST_DECIMAL} digits")
@@ -30,7 +30,7 @@ def scaled(value: object, scale: int) -> object:
     if not isinstance(value, str | bytes):
         return value
     digits = base64.b64decode(value, validate=True) if isinstance(value, str) else value
-    return plain_decimal(Decimal(f"{int.from_bytes(digits, signed=True)}E{-scale}"))
+    return _plain(Decimal(f"{int.from_bytes(digits, signed=True)}E{-scale}"))
 
 
 def shortest_float(value: float) -> float:

@@ -1,25 +1,23 @@
 """A message of any format as plain JSON, so that one decoder reads them all by the same rules."""
 
-import base64
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
-import orjson
+import msgspec
 
 from features.profile import Profile
 from features.values import MISSING
 from ingest.messages import connect_format
 from ingest.messages.fields import BASE64, Document, Rejected
 from ingest.messages.json_format import check_size, parse
-from ingest.messages.logical_types import plain_decimal, scaled
+from ingest.messages.logical_types import scaled
 from ingest.spellings import fold
 
 _FRAME = 5
 """Schema Registry's: a zero, and the schema's id."""
 _ENVELOPE = rb'\s*\{\s*"(?:schema|payload|before|after|op|ts_ms|(?:source|transaction)(?="\s*:\s*[{n]))"'
+_write = msgspec.json.Encoder(decimal_format="number").encode
 
 
 @dataclass(frozen=True)
@@ -39,19 +37,8 @@ def no_registry(_id: int) -> Registered:
     raise Rejected("no-registry", "The message looks like Avro or Protobuf. Set FRAUDLINE_REGISTRY.")
 
 
-def _plain(value: object) -> object:
-    return plain_decimal(value) if isinstance(value, Decimal) else base64.b64encode(value).decode()  # type: ignore[arg-type]
-
-
 def _is_base64(value: object) -> bool:
     return type(value) is str and value not in MISSING and BASE64.fullmatch(value) is not None
-
-
-def _write(row: Document) -> bytes:
-    try:
-        return orjson.dumps(row, _plain)
-    except TypeError:  # A whole number past 64 bits.
-        return json.dumps(row, default=str).encode()
 
 
 class Unwrapper:
