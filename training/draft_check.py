@@ -6,7 +6,8 @@ from pathlib import Path
 from features.errors import BadColumns, BadInput
 from features.profile import Profile, load_profile, read_profile
 from features.progress import Progress
-from ingest.drafting.profile import LEAK, Stated, draft_with_starters
+from ingest.drafting.profile import Stated, draft_with_starters
+from ingest.drafting.roles import LEAK
 from ingest.drafting.starters import Starter
 from ingest.files.locations import Files
 from ingest.files.transactions import TransactionFile

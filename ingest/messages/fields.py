@@ -11,6 +11,7 @@ from ingest.notations import read_number
 
 Document = dict[str, Any]
 BASE64 = re.compile(r"([A-Za-z0-9+/]{4}){0,10}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2}")
+_SCALE_ADVICE = " If it is a decimal of Kafka Connect's, give its scale under decimals in the profile."
 
 
 class Rejected(Exception):
@@ -48,15 +49,8 @@ class Fields:
             return read(written)
         except ValueError as error:
             reason = f"{name} is {self._shown(name, written)}, {error}."
-            if (
-                isinstance(written, str)
-                and BASE64.fullmatch(written)
-                and not written.islower()
-                and "number" in reason
-            ):
-                reason += (
-                    " If it is a decimal of Kafka Connect's, give its scale under decimals in the profile."
-                )
+            is_base64 = isinstance(written, str) and BASE64.fullmatch(written) and not written.islower()
+            reason += _SCALE_ADVICE if is_base64 and "number" in reason else ""
             raise Rejected("bad-value", reason) from None
 
     def required[Value](self, name: str, written: object, read: Callable[[object], Value | None]) -> Value:
@@ -74,10 +68,8 @@ class Fields:
 
     def time(self, name: str, written: object) -> float:
         try:
-            if (
-                self._earliest <= (time := self._read_time(written)) <= self._latest
-                and type(written) is not bool
-            ):
+            time = self._read_time(written)
+            if self._earliest <= time <= self._latest and type(written) is not bool:
                 return time
         except ValueError:
             pass
