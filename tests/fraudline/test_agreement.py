@@ -122,9 +122,9 @@ def test_a_bad_value_late_in_the_file_says_what_has_gone_in(
     monkeypatch.setattr("ingest.files.delimited.BLOCK", 1 << 16)
     monkeypatch.setattr("stream.tools.backfill._BATCH", 1000)
     rows = [row | {"paid_at": ROWS[at // 10]["paid_at"]} for at, row in enumerate(orders(6000))]
-    rows[-1]["V2"], rows[-1]["V10"] = "n/a", "n/a"
+    rows[-1]["V2"], rows[-1]["V10"] = "high", "high"
     path = save(tmp_path / "late.csv", text(rows))
-    with pytest.raises(BadInput, match=r'line \d+: V\d+ is "n/a".* [\d,]+ earlier transactions had') as e:
+    with pytest.raises(BadInput, match=r'line \d+: V\d+ is "high".* [\d,]+ earlier transactions had') as e:
         run(namespace_env, command, path, "--bundle", bundle)
     if command == "backfill":
         assert f" {Namespace(settings).checkpoint().count('scored'):,} earlier" in str(e.value)

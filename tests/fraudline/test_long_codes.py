@@ -123,8 +123,9 @@ def test_a_list_entry_that_the_release_made_on_a_long_code_still_matches(setting
     bundle = train(tmp_path, path, settings=SETTINGS | {"links": [["seller"]]})
     profile = load_bundle(bundle).manifest.profile
     code = "from features.keys import key_of\nfrom features.profile import Profile\n"
-    released = repr(profile).replace(", derived={}, signals={}", "")
-    code += f"print(key_of({released}, 'seller', {{'seller': '1000000003'}}))"
+    code += f"settings = {msgspec.to_builtins(profile)}\nimport msgspec\n"
+    code += "known = {name: settings[name] for name in Profile.__struct_fields__}\n"
+    code += "print(key_of(msgspec.convert(known, Profile), 'seller', {'seller': '1000000003'}))"
     value = int(subprocess.check_output([sys.executable, "-c", code], cwd=released_folder()))
     Lists(Namespace(settings)).put(Entry("old", "block", "seller", value, "", "", "", time.time() + 3600))
     send(settings, "transactions", [rows[0] | {"seller": 10**9 + 3}])

@@ -54,7 +54,8 @@ def bad(topic, row, chance):
 
     kinds = [
         ("tombstone", lambda: None),
-        ("not-json", lambda: b"\0" + chance.randbytes(chance.randrange(60))),
+        ("not-json", lambda: b"\0\xff" + chance.randbytes(chance.randrange(60))),
+        ("no-registry", lambda: b"\0\0\0\0\x07\x02" + chance.randbytes(chance.randrange(60))),
         ("not-json", lambda: dumps(good)[: chance.randrange(100)]),
         ("not-json", lambda: repr(good).encode()),
         ("not-json", lambda: dumps([good])),
@@ -66,7 +67,7 @@ def bad(topic, row, chance):
         "transactions": [
             ("missing-field", changed(TIME, None, "")),
             ("missing-field", changed(AMOUNT, None, math.nan)),
-            ("bad-value", changed(AMOUNT, "n/a", math.inf, 1e30, "\x1b[2J")),
+            ("bad-value", changed(AMOUNT, "high", math.inf, 1e30, "\x1b[2J")),
             ("bad-value", changed("card1", {}, "-inf", "one")),
             ("bad-time", changed(TIME, -1, 1.7e12)),
         ],

@@ -132,7 +132,7 @@ def test_a_rule_reads_any_column_in_the_kind_that_it_needs():
 
 
 @pytest.mark.parametrize(
-    "value", ["n/a", [1], {"a": 1}, "x" * 2000, 1e300, "4.00012E+15"], ids=lambda v: str(v)[:12]
+    "value", ["high", [1], {"a": 1}, "x" * 2000, 1e300, "4.00012E+15"], ids=lambda v: str(v)[:12]
 )
 def test_a_value_that_a_rule_cannot_read_is_missing_and_no_dead_letter(value):
     rows = {"risk": value, "born": value, "note": value}, {"risk": 7}

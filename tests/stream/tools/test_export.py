@@ -41,7 +41,7 @@ def refuse(settings, event):
 
 def test_untidy_topics_give_one_readable_row_for_each_transaction(settings, namespace_env, tmp_path):
     odd = [
-        payment("2.0", 2, TransactionAmt="12.5", V1="n/a", note="17", isFraud=1),
+        payment("2.0", 2, TransactionAmt="12.5", V1="high", note="17", isFraud=1),
         payment(1, 1, note="hello"),
     ]
     plain = [payment(id_, 3, V1=1, extra={"depth": 2}, M1=True) for id_ in range(10, 30)]
