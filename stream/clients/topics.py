@@ -2,15 +2,16 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 
-from confluent_kafka import KafkaError, TopicCollection
+from confluent_kafka import OFFSET_END, KafkaError, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
 from features.clock import DAY, GRACE
 from features.errors import BadInput
 from features.profile import Profile
-from stream.clients.kafka import TIMEOUT, reach
+from stream.clients.kafka import TIMEOUT, offsets_at, reach, reader
 from stream.errors import Unavailable
 from stream.settings import INPUTS, TOPICS, Settings, Topic
 
@@ -41,7 +42,11 @@ def ensure_topics(
     for name, made in client.create_topics(new, request_timeout=TIMEOUT).items():
         if (fault := made.exception()) and fault.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
             refusals[name] = fault.args[0].str().rstrip(".")
-    return {topic: _await_topic(client, topic, name, refusals.get(name)) for topic, name in names.items()}
+    counts = {topic: _await_topic(client, topic, name, refusals.get(name)) for topic, name in names.items()}
+    # If a leader is not ready for a producer's first batch and takes its second, the first can be lost.
+    with closing(reader(settings)) as asking:
+        offsets_at(asking, [(names[own], at) for own in missing for at in range(counts[own])], OFFSET_END)
+    return counts
 
 
 def _new_topic(settings: Settings, topic: Topic, horizon: float) -> NewTopic:

@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 def go(page, *keys):
     """Press keys, the last of which leads to another page."""
+    page.wait_for_load_state()  # A page shows before its script has come, and until then no key works.
     with page.expect_navigation():
         for key in keys:
             page.keyboard.press(key)
