@@ -112,9 +112,8 @@ def find(files: Files, kind: str = "transaction") -> tuple[Found, Found | None]:
         # With no ids, nothing else would show that a table is there twice.
         if (first := seen.setdefault((Path(part.name).resolve().parent, _stem(part)), part)) is not part:
             raise BadInput(f"{first.name} and {part.name} look like one table twice. Name one of them.")
-    return Found(name, parts, [own.member or own.path.name for own in others]), Found(
-        name, twins
-    ) if twins else None
+    left_out = [own.member or own.path.name for own in others]
+    return Found(name, parts, left_out), Found(name, twins) if twins else None
 
 
 def _matches(path: Path) -> list[Path]:
@@ -144,16 +143,22 @@ def _find(path: Path, kind: str) -> tuple[list[Location], ...]:
             return [Location(path)], [], []
         if not chosen:
             raise BadInput(f"{path} holds no {kind} table.{_listing(held)}")
-        stems = {_stem(own) for own in chosen}
-        twin_stems = {
-            re.sub("transaction(s?)", lambda m: "identities" if m[1] else "identity", own) for own in stems
-        }
-        twins = [own for own in held if _stem(own) in twin_stems - stems and not _is_empty(own)]
-        twins = [own for own in twins if _place(own) in map(_place, chosen)] or twins[:1]
-        others = (
-            [] if archive else [own for own in held if own not in chosen and not _BESIDE.search(_stem(own))]
-        )
-        return _unpacked(chosen, kind), _unpacked(twins, "identity"), others
+        others = [] if archive else _left_out(held, chosen)
+        return _unpacked(chosen, kind), _unpacked(_twins(held, chosen), "identity"), others
+
+
+def _twins(held: list[Location], chosen: list[Location]) -> list[Location]:
+    """The identities that are named after the chosen transactions."""
+    stems, places = set(map(_stem, chosen)), set(map(_place, chosen))
+    named = {re.sub("transaction(s?)", lambda m: "identities" if m[1] else "identity", own) for own in stems}
+    named -= stems
+    twins = [own for own in held if _stem(own) in named and not _is_empty(own)]
+    return [own for own in twins if _place(own) in places] or twins[:1]
+
+
+def _left_out(held: list[Location], chosen: list[Location]) -> list[Location]:
+    read = set(chosen)
+    return [own for own in held if own not in read and not _BESIDE.search(_stem(own))]
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
@@ -209,9 +214,9 @@ def _stem(location: Location) -> str:
     return _TABLE.sub(lambda m: m.string[: m.start(1) - 1], PurePosixPath(location.name).name).lower()
 
 
-def _place(location: Location) -> tuple[PurePosixPath, list[str]]:
+def _place(location: Location) -> tuple[PurePosixPath, tuple[str, ...]]:
     path = PurePosixPath(location.name)
-    return path.parent, path.suffixes
+    return path.parent, tuple(path.suffixes)
 
 
 def _listing(held: list[Location]) -> str:
